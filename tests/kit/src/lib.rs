@@ -1,0 +1,21 @@
+//! Real servers, write loads and a third-party applier for the tests.
+//!
+//! Every test starts servers of its own, which go away when dropped. This is test code: what goes wrong panics with
+//! a message, and every wait has a deadline.
+
+mod applier;
+mod background;
+mod flavor;
+mod load;
+mod pair;
+mod replication;
+mod server;
+mod sql;
+mod wait;
+
+pub use applier::{Applier, ApplierOptions};
+pub use flavor::Flavor;
+pub use load::Load;
+pub use pair::Pair;
+pub use server::Server;
+pub use wait::eventually;

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Where the test servers are. tests/kit/src/flavor.rs looks in the same places.
+
+servers_dir=${RP_SERVERS:-${XDG_CACHE_HOME:-$HOME/.cache}/rowproof/servers}
+# An ordinary user's PATH lacks mariadbd's folder.
+PATH=$PATH:/usr/sbin
+
+have() {
+    local program
+    for program; do
+        command -v "$program" >/dev/null || return 1
+    done
+}
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+server_program() {
+    case $1 in
+    mariadb) echo mariadbd ;;
+    *) echo "$servers_dir/$1/bin/mysqld" ;;
+    esac
+}
+
+client_program() {
+    case $1 in
+    mariadb) echo mariadb ;;
+    mysql-5.7) echo "$servers_dir/mysql-5.7/bin/mysql" ;;
+    *) echo "$servers_dir/mysql-8.0/bin/mysql" ;;
+    esac
+}
