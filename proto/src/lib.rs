@@ -1,0 +1,24 @@
+//! The vocabulary that every other crate shares. No I/O.
+
+mod catalog;
+mod change;
+mod checksum;
+mod error;
+mod json;
+mod outcome;
+mod plan;
+mod span;
+mod value;
+
+pub use catalog::{Catalog, Column, Counter, Definition, Index, IndexPart, Object, Table, TableName};
+pub use change::{Affected, Cell, Change, Event, Point, Position};
+pub use checksum::{Checksum, Fold, HashAt, Hashing, RowHasher};
+pub use error::{Error, ErrorKind, Result};
+pub use json::{EditKind, Json, JsonEdit};
+pub use outcome::{ChunkResult, Counts, DiffKind, RowDiff, Step, StructureDiff, Verdict};
+pub use plan::{Field, Plan, View};
+pub use span::Span;
+pub use value::{Float, Key, Kind, Row, Value};
+
+/// The database that holds the built-in check's tables.
+pub const LEDGER_DATABASE: &str = "__tencentdb__";

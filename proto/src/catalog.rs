@@ -1,0 +1,140 @@
+//! What a server says of its tables, in terms that every engine can fill in.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Kind;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+}
+
+impl Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub tables: Vec<Table>,
+    pub objects: Vec<Object>,
+    /// Databases whose tables the account may not all see, each with the grant that would help. `None` stands
+    /// for databases that it cannot see at all.
+    pub partly_hidden: Vec<(Option<String>, String)>,
+    /// Kinds of definition that the account may not list, by database.
+    pub unseen: Vec<(String, &'static str)>,
+}
+
+/// Something with a definition and no rows: a view or a routine.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub name: TableName,
+    pub kind: &'static str,
+    /// `None` if the account may not read it.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Table {
+    pub name: TableName,
+    /// In the server's order.
+    pub columns: Vec<Column>,
+    /// The primary key first.
+    pub indexes: Vec<Index>,
+    pub partitions: Vec<String>,
+    /// Equal on two servers only if they put every row in the same partition.
+    pub partitioning: Option<String>,
+    /// For progress and chunk sizes only. Never decides what is read.
+    pub estimated_rows: u64,
+    pub row_bytes: u64,
+    /// Reads do not see one moment, as with MyISAM.
+    pub lacks_snapshots: bool,
+    /// The change log does not tell all that happens to it.
+    pub unlogged: bool,
+    /// Why the account cannot read all of it.
+    pub unreadable: Option<String>,
+    pub triggers: Vec<String>,
+    pub counters: Vec<Counter>,
+    /// Changes when the table is rebuilt or another takes its name.
+    pub identity: String,
+    #[serde(skip)]
+    pub definitions: Vec<Definition>,
+}
+
+impl Table {
+    /// An exact match, or else the only one that ignores letter case.
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name).or_else(|| {
+            let name = name.to_lowercase();
+            let mut found = (0..self.columns.len()).filter(|&i| self.columns[i].name.to_lowercase() == name);
+            found.next().filter(|_| found.next().is_none())
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Column {
+    pub name: String,
+    /// The type as the engine writes it.
+    pub declared: String,
+    /// `None` for a type that rowproof cannot read.
+    pub kind: Option<Kind>,
+    pub charset: Option<String>,
+    pub collation: Option<String>,
+    pub nullable: bool,
+    /// The server computes it, and refuses a value for it.
+    pub generated: bool,
+    /// Generated on each read: there is nothing stored to differ.
+    pub unstored: bool,
+    /// Equal on two servers only if they sort the column alike. `None` if it cannot bound a chunk.
+    pub order: Option<String>,
+    /// Equal on two servers only if their SQL hashes of the column agree.
+    pub hashed_as: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Index {
+    pub name: String,
+    pub unique: bool,
+    /// The server can read ranges of it in order.
+    pub walkable: bool,
+    pub parts: Vec<IndexPart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexPart {
+    /// A position in `Table::columns`; `None` for an expression.
+    pub column: Option<usize>,
+    pub prefix: Option<usize>,
+}
+
+/// The source of a column's automatic values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    pub column: usize,
+    pub next: i128,
+}
+
+/// One part of a table's structure, spelled the same by every version of the engine.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub kind: &'static str,
+    pub name: String,
+    /// Other objects' names appear in backquotes, which lets renames apply to them.
+    pub text: String,
+    /// The table's own columns that it involves.
+    pub columns: Vec<String>,
+}

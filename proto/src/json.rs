@@ -1,0 +1,218 @@
+//! JSON by value: spacing, key order and the spelling of a number do not count.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// Deeper documents compare as text. MySQL allows 100 levels.
+const MAX_DEPTH: usize = 128;
+
+/// Keeps the text as the server gave it, for reports and repairs, beside the form that is compared.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Json {
+    text: String,
+    canonical: String,
+}
+
+impl Json {
+    pub fn new(text: String) -> Self {
+        let mut canonical = String::with_capacity(text.len());
+        let parsed = serde_json::from_str::<&RawValue>(&text).ok();
+        if parsed.and_then(|raw| canonicalize(raw, MAX_DEPTH, &mut canonical)).is_none() {
+            // No document starts with `!`, so text that is not JSON equals only itself.
+            canonical = format!("!{text}");
+        }
+        Self { text, canonical }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn canonical(&self) -> &str {
+        &self.canonical
+    }
+
+    /// The document after `edit`, or `None` if its path leads nowhere.
+    pub fn edited(&self, edit: &JsonEdit) -> Option<Self> {
+        edit.apply(&self.text, &edit.path).map(Self::new)
+    }
+}
+
+fn canonicalize(raw: &RawValue, depth: usize, out: &mut String) -> Option<()> {
+    let text = raw.get();
+    let depth = depth.checked_sub(1)?;
+    match text.as_bytes().first()? {
+        b'{' => {
+            out.push('{');
+            for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()? {
+                write!(out, "{}:{name}", name.len()).ok()?;
+                canonicalize(value, depth, out)?;
+            }
+            out.push('}');
+        }
+        b'[' => {
+            out.push('[');
+            for value in serde_json::from_str::<Vec<&RawValue>>(text).ok()? {
+                canonicalize(value, depth, out)?;
+            }
+            out.push(']');
+        }
+        b'"' => {
+            let string: String = serde_json::from_str(text).ok()?;
+            write!(out, "\"{}:{string}", string.len()).ok()?;
+        }
+        b't' | b'f' | b'n' => out.push_str(text),
+        _ => canonicalize_number(text, out)?,
+    }
+    Some(())
+}
+
+/// Significant digits and an exponent, so that no digit is rounded and `1e999999` stays short.
+fn canonicalize_number(text: &str, out: &mut String) -> Option<()> {
+    let (sign, text) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let all = format!("{whole}{fraction}");
+    let digits = all.trim_end_matches('0');
+    let exponent = i128::from(exponent.parse::<i64>().ok()?) + whole.len() as i128 - digits.len() as i128;
+    match digits.trim_start_matches('0') {
+        "" => write!(out, "#0;").ok(),
+        digits => write!(out, "#{sign}{digits}e{exponent};").ok(),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EditKind {
+    Replace,
+    Insert,
+    Remove,
+}
+
+/// One step of a partial update.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JsonEdit {
+    pub kind: EditKind,
+    /// Member names and array indexes, from the root down.
+    pub path: Vec<String>,
+    /// JSON text; empty for a removal.
+    pub value: String,
+}
+
+impl JsonEdit {
+    fn apply(&self, text: &str, path: &[String]) -> Option<String> {
+        let Some((step, rest)) = path.split_first() else {
+            return (self.kind == EditKind::Replace).then(|| self.value.clone());
+        };
+        if rest.len() > MAX_DEPTH {
+            return None;
+        }
+        let kind = if rest.is_empty() { self.kind } else { EditKind::Replace };
+        let descend = |child: &RawValue| RawValue::from_string(self.apply(child.get(), rest)?).ok();
+        let inserted = || RawValue::from_string(self.value.clone()).ok();
+        if let Ok(mut members) = serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(text) {
+            match kind {
+                EditKind::Replace => drop(members.insert(step.clone(), descend(members.get(step)?)?)),
+                EditKind::Insert => drop(members.insert(step.clone(), inserted()?)),
+                EditKind::Remove => drop(members.remove(step)?),
+            }
+            return serde_json::to_string(&members).ok();
+        }
+        let mut items: Vec<Box<RawValue>> = serde_json::from_str(text).ok()?;
+        let at: usize = step.parse().ok()?;
+        match kind {
+            EditKind::Replace => items[at] = descend(items.get(at)?)?,
+            EditKind::Insert => items.insert(at.min(items.len()), inserted()?),
+            EditKind::Remove => drop((at < items.len()).then(|| items.remove(at))?),
+        }
+        serde_json::to_string(&items).ok()
+    }
+}
+
+impl From<String> for Json {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<Json> for String {
+    fn from(json: Json) -> Self {
+        json.text
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.canonical == other.canonical
+    }
+}
+
+impl Eq for Json {}
+
+impl PartialOrd for Json {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Json {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.canonical.cmp(&other.canonical)
+    }
+}
+
+impl Hash for Json {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.canonical.hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn json(text: &str) -> Json {
+        Json::new(text.into())
+    }
+
+    #[test]
+    fn spelling_does_not_count() {
+        assert_eq!(json(r#"{"a":2.5000,"b":[100,"\u00e9",-0]}"#), json(r#" { "b": [1e2, "é", 0.0], "a": 25E-1 } "#));
+    }
+
+    #[test]
+    fn every_digit_and_type_counts() {
+        let all = ["9007199254740993", "9007199254740992", "\"1\"", "1", "10", "0.1", "[1,2]", "[12]", "null", "nul"];
+        for (i, a) in all.iter().enumerate() {
+            for b in &all[..i] {
+                assert_ne!(json(a), json(b));
+            }
+        }
+    }
+
+    #[test]
+    fn deep_nesting_compares_as_text() {
+        let deep = "[".repeat(5000) + &"]".repeat(5000);
+        assert_eq!(json(&deep), json(&deep));
+        assert_ne!(json(&deep), json(&deep.replace("[]", "[1]")));
+    }
+
+    #[test]
+    fn edits_follow_their_path() {
+        let edit = |kind, path: &[&str], value: &str| JsonEdit {
+            kind,
+            path: path.iter().map(|step| step.to_string()).collect(),
+            value: value.into(),
+        };
+        let doc = json(r#"{"a":[1,2],"b":0}"#);
+        assert_eq!(doc.edited(&edit(EditKind::Replace, &["a", "1"], "9")), Some(json(r#"{"a":[1,9],"b":0}"#)));
+        assert_eq!(doc.edited(&edit(EditKind::Insert, &["a", "0"], "9")), Some(json(r#"{"a":[9,1,2],"b":0}"#)));
+        assert_eq!(doc.edited(&edit(EditKind::Remove, &["b"], "")), Some(json(r#"{"a":[1,2]}"#)));
+        assert_eq!(doc.edited(&edit(EditKind::Replace, &["a", "7"], "9")), None);
+    }
+}

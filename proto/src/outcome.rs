@@ -1,0 +1,193 @@
+//! What a check finds.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Checksum, Key, Span, Value};
+
+/// Ordered so that the verdict on a whole is the greatest of its parts'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Consistent,
+    Skipped,
+    Undecided,
+    Inconsistent,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 4] = [Self::Consistent, Self::Inconsistent, Self::Undecided, Self::Skipped];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Consistent => "consistent",
+            Self::Skipped => "skipped",
+            Self::Undecided => "undecided",
+            Self::Inconsistent => "inconsistent",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DiffKind {
+    Missing,
+    Extra,
+    Changed,
+}
+
+impl DiffKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::Extra => "extra",
+            Self::Changed => "changed",
+        }
+    }
+}
+
+/// A row that differs. At least one side has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RowDiff {
+    pub key: Key,
+    /// What the target should hold.
+    pub source: Option<Vec<Value>>,
+    pub target: Option<Vec<Value>>,
+    /// How many copies are missing or extra: more than one only without a unique key.
+    pub copies: u64,
+    /// How many copies the target has.
+    pub held: u64,
+    /// Fields that replication is rightly changing: a repair neither tests nor writes them.
+    pub moving: Vec<usize>,
+}
+
+impl RowDiff {
+    pub fn new(key: Key, source: Option<Vec<Value>>, target: Option<Vec<Value>>) -> Self {
+        let held = u64::from(target.is_some());
+        Self { key, source, target, copies: 1, held, moving: Vec::new() }
+    }
+
+    /// A row of a keyless table that the sides hold a different number of times.
+    pub fn of_copies(row: Key, source: u64, target: u64) -> Self {
+        let side = |more: bool| more.then(|| row.0.clone());
+        let (missing, extra) = (side(source > target), side(target > source));
+        Self { copies: source.abs_diff(target), held: target, ..Self::new(row, missing, extra) }
+    }
+
+    pub fn kind(&self) -> DiffKind {
+        match (&self.source, &self.target) {
+            (Some(_), Some(_)) => DiffKind::Changed,
+            (Some(_), None) => DiffKind::Missing,
+            (None, _) => DiffKind::Extra,
+        }
+    }
+
+    /// Each differing field of a changed row, with its source and its target value.
+    pub fn changed_fields(&self) -> impl Iterator<Item = (usize, &Value, &Value)> {
+        let pairs = self.source.iter().flatten().zip(self.target.iter().flatten());
+        pairs.enumerate().filter(|(_, (a, b))| a != b).map(|(field, (a, b))| (field, a, b))
+    }
+
+    /// The difference whose repair undoes this one's.
+    pub fn inverse(&self) -> Self {
+        let held = match self.kind() {
+            DiffKind::Missing => self.held + self.copies,
+            DiffKind::Extra => self.held.saturating_sub(self.copies),
+            DiffKind::Changed => self.held,
+        };
+        Self { source: self.target.clone(), target: self.source.clone(), held, ..self.clone() }
+    }
+}
+
+/// One move of a repair. Each changes a row only if it still holds what was seen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// Inserts, deletes or updates, as the difference calls for.
+    Mend(RowDiff),
+    /// Takes a changed row out, to free a unique value for another row. The number pairs it with its `Restore`.
+    Lift(RowDiff, usize),
+    /// Puts a lifted row back, mended. Always in the transaction of its `Lift`.
+    Restore(RowDiff, usize),
+}
+
+impl Step {
+    pub fn diff(&self) -> &RowDiff {
+        match self {
+            Self::Mend(diff) | Self::Lift(diff, _) | Self::Restore(diff, _) => diff,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub missing: u64,
+    pub extra: u64,
+    pub changed: u64,
+    pub undecided: u64,
+}
+
+impl Counts {
+    pub fn count(&mut self, kind: DiffKind, copies: u64) {
+        match kind {
+            DiffKind::Missing => self.missing += copies,
+            DiffKind::Extra => self.extra += copies,
+            DiffKind::Changed => self.changed += copies,
+        }
+    }
+
+    pub fn differing(&self) -> u64 {
+        self.missing + self.extra + self.changed
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.missing += other.missing;
+        self.extra += other.extra;
+        self.changed += other.changed;
+        self.undecided += other.undecided;
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChunkResult {
+    /// From 1, in the order in which the table's chunks were cut.
+    pub number: u64,
+    pub span: Span,
+    /// The rows in the source's snapshot, hot ones included.
+    pub source_rows: u64,
+    /// The two checksums cover the same rows: hot rows that proved right are in neither.
+    pub source: Checksum,
+    pub target: Checksum,
+    pub hot_rows: u64,
+    pub counts: Counts,
+    /// Extra rows that `--extra-rows ignore` left out.
+    pub ignored: u64,
+    /// Why the chunk, or some of its rows, got no verdict.
+    pub reason: Option<String>,
+}
+
+impl ChunkResult {
+    pub fn verdict(&self) -> Verdict {
+        if self.counts.differing() > 0 {
+            Verdict::Inconsistent
+        } else if self.reason.is_some() || self.counts.undecided > 0 {
+            Verdict::Undecided
+        } else {
+            Verdict::Consistent
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StructureDiff {
+    pub kind: String,
+    pub name: String,
+    /// The definition on that side, or `None` where it lacks the object.
+    pub source: Option<String>,
+    pub target: Option<String>,
+    /// Listed, but not held against the verdict.
+    pub waived: bool,
+}

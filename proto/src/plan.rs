@@ -1,0 +1,65 @@
+//! How one table is compared.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Column, Hashing, Kind, Table, TableName};
+
+/// A compared column.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    /// A position in `Table::columns`.
+    pub column: usize,
+    /// The same on both sides.
+    pub kind: Kind,
+    /// The sides store it in different character sets.
+    pub transcode: bool,
+}
+
+/// One side of a plan: all that an engine needs to read the table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub table: Table,
+    /// The key's columns first. The two sides' lists pair by position.
+    pub fields: Vec<Field>,
+    /// All fields in a keyless table, where a row is its own key.
+    pub key_len: usize,
+    pub keyless: bool,
+    /// The index along which this side reads in key order, if it has one.
+    pub index: Option<String>,
+    pub filter: Option<String>,
+    pub hashing: Hashing,
+}
+
+impl View {
+    pub fn column(&self, field: usize) -> &Column {
+        &self.table.columns[self.fields[field].column]
+    }
+
+    pub fn key_names(&self) -> Vec<String> {
+        (0..self.key_len).map(|field| self.column(field).name.clone()).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub source: Arc<View>,
+    pub target: Arc<View>,
+    /// A range of keys means the same on both sides. If not, the table is one chunk.
+    pub ordered: bool,
+    /// The partitions that both sides share; each is chunked by itself.
+    pub partitions: Vec<String>,
+    /// Rows whose hashes differ, or that fall into the chunk on one side only, do differ in value.
+    pub exact_hashes: bool,
+}
+
+impl Plan {
+    pub fn name(&self) -> &TableName {
+        &self.source.table.name
+    }
+
+    pub fn keyless(&self) -> bool {
+        self.source.keyless
+    }
+}

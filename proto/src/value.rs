@@ -1,0 +1,257 @@
+//! The canonical value: what two servers, or a server and its change log, must agree on.
+
+use std::cmp::Ordering;
+use std::fmt::{self, Display};
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Json;
+
+/// How a column's values are read and compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Integer,
+    Decimal,
+    Float,
+    Text,
+    Bytes,
+    Date,
+    DateTime,
+    Time,
+    Json,
+}
+
+impl Kind {
+    /// The kind in which both compare with nothing rounded, if there is one.
+    pub fn common(self, other: Self) -> Option<Self> {
+        use Kind::*;
+        match (self, other) {
+            (a, b) if a == b => Some(a),
+            (Integer | Decimal | Float, Integer | Decimal | Float) => Some(Decimal),
+            (Date, DateTime) | (DateTime, Date) => Some(DateTime),
+            (Json, Text) | (Text, Json) => Some(Json),
+            (Bytes, Text) | (Text, Bytes) => Some(Bytes),
+            (Text, Integer | Decimal | Date | DateTime | Time) | (Integer | Decimal | Date | DateTime | Time, Text) => {
+                Some(Text)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Each value has one representation, so `==` is equality by value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Value {
+    Null,
+    Int(i128),
+    /// A number that is no `Int`, in plain notation with no needless zero.
+    Decimal(String),
+    Float(Float),
+    /// Text, and dates and times in ISO form with no trailing zero in the fraction.
+    Text(String),
+    /// Binary data, and text that has no exact Unicode form.
+    Bytes(Vec<u8>),
+    Json(Box<Json>),
+}
+
+impl Value {
+    /// Reads a number in plain notation, such as `-007.50`.
+    pub fn number(text: &str) -> Self {
+        let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+        let (sign, digits) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
+        let digits = digits.trim_start_matches('0');
+        if digits.is_empty() {
+            return Self::Int(0);
+        }
+        text.parse().map(Self::Int).unwrap_or_else(|_| {
+            Self::Decimal(format!("{sign}{}{digits}", if digits.starts_with('.') { "0" } else { "" }))
+        })
+    }
+
+    pub fn float(value: f64) -> Self {
+        // Adding zero turns -0 into 0.
+        Self::Float(Float(if value.is_nan() { f64::NAN } else { value + 0.0 }))
+    }
+
+    /// Reads a date or a time, less the padding of its fraction.
+    pub fn temporal(mut text: String) -> Self {
+        if text.contains('.') {
+            text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
+        }
+        Self::Text(text)
+    }
+
+    pub fn utf8(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Text)
+    }
+
+    pub fn json(text: String) -> Self {
+        Self::Json(Box::new(Json::new(text)))
+    }
+
+    /// Restates a value of kind `from` in the kind that `Kind::common` chose.
+    pub fn widen(self, from: Kind, to: Kind) -> Self {
+        match (self, to) {
+            (value, _) if from == to => value,
+            (Self::Float(Float(value)), Kind::Decimal) => Self::number(&value.to_string()),
+            (Self::Text(date), Kind::DateTime) => Self::Text(date + " 00:00:00"),
+            (Self::Text(text), Kind::Json) => Self::json(text),
+            (Self::Text(text), Kind::Bytes) => Self::Bytes(text.into_bytes()),
+            (Self::Int(value), Kind::Text) => Self::Text(value.to_string()),
+            (Self::Decimal(text), Kind::Text) => Self::Text(text),
+            (value, _) => value,
+        }
+    }
+
+    /// As reports show it.
+    pub fn shown(&self) -> Option<String> {
+        (*self != Self::Null).then(|| self.to_string())
+    }
+
+    /// Roughly the memory it takes.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Null | Self::Int(_) | Self::Float(_) => 0,
+                Self::Decimal(text) | Self::Text(text) => text.len() + 16,
+                Self::Bytes(bytes) => bytes.len() + 16,
+                Self::Json(json) => 2 * json.text().len() + 96,
+            }
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Int(value) => value.fmt(f),
+            Self::Float(Float(value)) if *value == 0.0 || (1e-7..1e21).contains(&value.abs()) => value.fmt(f),
+            Self::Float(Float(value)) => write!(f, "{value:e}"),
+            Self::Decimal(text) | Self::Text(text) => f.write_str(text),
+            Self::Bytes(bytes) => write!(f, "0x{}", hex::encode_upper(bytes)),
+            Self::Json(json) => f.write_str(json.text()),
+        }
+    }
+}
+
+/// Compared and stored by its bits, so that NaN equals NaN and no digit is lost in JSON.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "u64", into = "u64")]
+pub struct Float(pub f64);
+
+impl From<u64> for Float {
+    fn from(bits: u64) -> Self {
+        Self(f64::from_bits(bits))
+    }
+}
+
+impl From<Float> for u64 {
+    fn from(float: Float) -> Self {
+        float.0.to_bits()
+    }
+}
+
+impl PartialEq for Float {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Float {}
+
+impl PartialOrd for Float {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Float {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.total_cmp(&other.0)
+    }
+}
+
+impl Hash for Float {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+/// A row's identity. Its `Ord` groups equal keys and says nothing of a server's order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key(pub Vec<Value>);
+
+impl Key {
+    pub fn int(value: i128) -> Self {
+        Self(vec![Value::Int(value)])
+    }
+
+    pub fn leading_int(&self) -> Option<i128> {
+        match self.0.first() {
+            Some(Value::Int(value)) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + 16 + self.0.iter().map(Value::weight).sum::<usize>()
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (i, value) in self.0.iter().enumerate() {
+            f.write_str(if i == 0 { "" } else { ", " })?;
+            match value {
+                Value::Text(text) => write!(f, "'{}'", text.replace('\'', "''"))?,
+                other => other.fmt(f)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A row read by its key, whether or not it passes the row filter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// In the order of `View::fields`: the key first.
+    pub values: Vec<Value>,
+    pub in_filter: bool,
+    /// Changes with every write to the row, where the engine has such a thing.
+    pub version: Option<u64>,
+}
+
+impl Row {
+    pub fn key(&self, key_len: usize) -> Key {
+        Key(self.values[..key_len].to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_have_one_representation() {
+        for (text, shown) in
+            [("7.50", "7.5"), ("-000.250", "-0.25"), ("100.00", "100"), ("-0.0", "0"), (".0", "0"), ("00042", "42")]
+        {
+            assert_eq!(Value::number(text).to_string(), shown);
+        }
+        assert_eq!(Value::number("100.0"), Value::Int(100));
+        let huge = "9".repeat(60);
+        assert_eq!(Value::number(&format!("0{huge}.00")), Value::Decimal(huge));
+        assert_eq!(Value::float(-0.0), Value::float(0.0));
+        assert_eq!(Value::float(f64::NAN), Value::float(-f64::NAN));
+    }
+
+    #[test]
+    fn widening_rounds_nothing() {
+        let as_decimal = |value| Value::float(value).widen(Kind::Float, Kind::Decimal);
+        assert_eq!(as_decimal(1e20), Value::number("100000000000000000000"));
+        assert_ne!(as_decimal(0.1f32.into()), Value::number("0.1"));
+        let date = Value::Text("2021-07-04".into()).widen(Kind::Date, Kind::DateTime);
+        assert_eq!(date, Value::temporal("2021-07-04 00:00:00.000".into()));
+    }
+}
