@@ -1,0 +1,55 @@
+//! The row-format binlog as a change log.
+//!
+//! `resume` picks the start and `dump` brings the events. `place` follows their position, `decoder` says what they
+//! mean, and `reader` hands that out in batches. The driver only frames events: its own decoder is slow, and wrong
+//! for several types.
+//!
+//! One rule holds throughout: what cannot be understood is reported as opaque, or is an error. It is never skipped.
+
+mod bookmark;
+mod cascade;
+mod cell;
+mod cursor;
+#[cfg(test)]
+mod damage;
+mod decimal;
+mod decoder;
+mod dump;
+mod foreign_keys;
+mod jsonb;
+mod kind;
+mod layout;
+mod place;
+mod query;
+mod reader;
+mod reason;
+mod resume;
+mod rows;
+mod statement;
+mod table_map;
+mod temporal;
+mod tokens;
+mod transcode;
+mod xa;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use proto::Result;
+
+use self::reader::Reader;
+use super::server::Server;
+use crate::{ChangeLog, Interests, LogReader, Resume};
+
+pub struct Binlog(pub Arc<Server>);
+
+#[async_trait]
+impl ChangeLog for Binlog {
+    async fn read(&self, from: Option<&Resume>, interests: Interests) -> Result<Box<dyn LogReader>> {
+        let (dump, place) = match from {
+            Some(from) => resume::after(&self.0, from).await?,
+            None => resume::at_end(&self.0).await?,
+        };
+        Ok(Box::new(Reader::new(&self.0, dump, place, interests).await?))
+    }
+}
