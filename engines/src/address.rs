@@ -1,0 +1,132 @@
+//! A server's URL. The password is kept apart, so that showing an address is always safe.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use percent_encoding::percent_decode_str;
+use proto::{Error, ErrorKind, Result};
+use secrecy::SecretString;
+use url::Url;
+
+const SCHEMES: [&str; 2] = ["mysql", "mariadb"];
+const PARAMETERS: [&str; 7] = ["socket", "password-file", "password-env", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+
+#[derive(Clone, Debug)]
+pub struct Address {
+    /// `source` or `target`, for messages.
+    pub(crate) side: &'static str,
+    url: Url,
+    password: Option<SecretString>,
+    parameters: BTreeMap<&'static str, String>,
+}
+
+impl Address {
+    /// No error repeats `text`, which may hold a password.
+    pub fn parse(side: &'static str, text: &str) -> Result<Self> {
+        let bad = |why: &dyn Display| {
+            ErrorKind::Setup.because(format!(
+                "the {side} URL {why}. Write it as mysql://USER:PASSWORD@HOST:PORT, and percent-encode any of \
+                 `/ ? # @ %` in the password"
+            ))
+        };
+        let mut url = Url::parse(text.trim()).map_err(|error| bad(&format!("cannot be read ({error})")))?;
+        if url.host_str().is_none_or(str::is_empty) {
+            return Err(bad(&"names no host"));
+        }
+        if !SCHEMES.contains(&url.scheme()) {
+            return Err(bad(&format!("has the scheme `{}`, and rowproof checks MySQL and MariaDB", url.scheme())));
+        }
+        // An unescaped separator in a password moves the rest of it into these parts.
+        let query_keys = url.query_pairs().any(|(key, _)| key.contains('@'));
+        if url.fragment().is_some() || url.path().contains('@') || query_keys {
+            return Err(bad(&"has a stray separator"));
+        }
+        let password = url.password().map(|password| SecretString::from(decoded(password)));
+        url.set_password(None).map_err(|()| bad(&"names no host"))?;
+        let mut parameters = BTreeMap::new();
+        for (key, value) in url.query_pairs() {
+            let key = key.to_lowercase().replace('_', "-");
+            let known = PARAMETERS.iter().find(|known| **known == key).ok_or_else(|| {
+                ErrorKind::Setup
+                    .because(format!("the {side} URL has the unknown parameter `{key}`. Use {}", PARAMETERS.join(", ")))
+            })?;
+            parameters.insert(*known, value.into_owned());
+        }
+        Ok(Self { side, url, password, parameters })
+    }
+
+    /// The database in the URL's path, which selects nothing.
+    pub fn database(&self) -> Option<String> {
+        Some(decoded(self.url.path().trim_matches('/'))).filter(|database| !database.is_empty())
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub(crate) fn port(&self) -> Option<u16> {
+        self.url.port()
+    }
+
+    pub(crate) fn user(&self) -> String {
+        decoded(self.url.username())
+    }
+
+    pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str)
+    }
+
+    /// Read at each use, so that a rotated password file takes effect.
+    pub(crate) fn password(&self) -> Result<Option<SecretString>> {
+        let password = match (&self.password, self.parameter("password-file"), self.parameter("password-env")) {
+            (password, None, None) => return Ok(password.clone()),
+            (None, Some(path), None) => std::fs::read_to_string(path)
+                .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+                .map_err(|error| self.refusal(format!("cannot read the password file {path}: {error}")))?,
+            (None, None, Some(name)) => std::env::var(name)
+                .map_err(|_| self.refusal(format!("the variable {name}, which password-env names, is not set")))?,
+            _ => return Err(self.refusal("the URL gives the password in more than one way. Keep one")),
+        };
+        Ok(Some(password.into()))
+    }
+
+    pub(crate) fn refusal(&self, why: impl Display) -> Error {
+        ErrorKind::Setup.because(format!("{}: {why}", self.side))
+    }
+}
+
+impl Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.url.fmt(f)
+    }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    #[test]
+    fn the_password_is_decoded_and_never_shown() {
+        let address = Address::parse("source", " MySQL://d%40b:s3%2Fcret@[::1]:3307/?SSL_MODE=required ").unwrap();
+        assert_eq!(address.password().unwrap().unwrap().expose_secret(), "s3/cret");
+        assert_eq!((address.user().as_str(), address.host(), address.port()), ("d@b", "::1", Some(3307)));
+        assert_eq!(address.parameter("ssl-mode"), Some("required"));
+        assert!(!format!("{address} {address:?}").contains("s3"));
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_its_password() {
+        for url in
+            ["mysql://u:se/cret@h", "mysql://u:12/cret@h", "mysql://u:1#cret@h", "mysql://u:1?cret@h", "u:cret@h"]
+        {
+            let message = Address::parse("source", url).unwrap_err().message;
+            assert!(message.contains("percent-encode") && !message.contains("cret"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! What an engine provides. Nothing outside this crate knows which engine is behind these traits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use proto::{
+    Catalog, Checksum, ChunkResult, Event, Key, Point, Position, Result, Row, Span, Step, TableName, Value, Verdict,
+    View,
+};
+
+/// Who a server is, for the report.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Without the password.
+    pub url: String,
+    pub product: &'static str,
+    pub version: String,
+    /// Differs between servers, and survives a restart.
+    pub id: String,
+    pub tls: bool,
+}
+
+/// Which part of the catalog to read.
+#[derive(Clone, Copy)]
+pub struct CatalogRequest<'a> {
+    pub wants_database: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Just this table, and no views or routines.
+    pub only: Option<&'a TableName>,
+    /// Also what only the structure check needs.
+    pub structure: bool,
+}
+
+/// Receives each row's key and hash.
+pub type HashSink<'a> = &'a mut (dyn FnMut(Key, u64) -> Result<()> + Send);
+
+/// One server. Every call ends by itself, also on a frozen server, and dropping a call ends its query.
+#[async_trait]
+pub trait Database: Send + Sync {
+    fn identity(&self) -> &Identity;
+
+    fn dialect(&self) -> &'static dyn Dialect;
+
+    /// Leaves out system objects.
+    async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog>;
+
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>>;
+
+    /// The `rows`-th key of the span in this server's order, or `None` if it has fewer.
+    async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>>;
+
+    /// The greatest value in an integer column.
+    async fn greatest(&self, table: &TableName, column: &str) -> Result<Option<i128>>;
+
+    /// A figure that `--max-load` can name.
+    async fn load(&self, name: &str) -> Result<f64>;
+
+    /// Takes a lock that no other client of the server can get while the lease lives; `None` if one has it.
+    async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>>;
+
+    async fn is_leased(&self, name: &str) -> Result<bool>;
+
+    /// With `unlogged`, the writes stay out of this server's change log.
+    async fn writer(&self, unlogged: bool) -> Result<Box<dyn Writer>>;
+
+    /// Ends the queries that were abandoned, and disconnects.
+    async fn close(&self);
+}
+
+/// A read-only view of one moment, unless the table `lacks_snapshots`. Dropping it ends the transaction.
+#[async_trait]
+pub trait Snapshot: Send {
+    /// How long it may stay open between reads without harm.
+    fn patience(&self) -> Duration;
+
+    async fn checksum(&mut self, view: &View, span: &Span) -> Result<Checksum>;
+
+    /// The hashes that `checksum` folds, in any order; with `keys`, at least those of these rows, each row once.
+    async fn hashes(&mut self, view: &View, span: &Span, keys: Option<&[Key]>, sink: HashSink<'_>) -> Result<()>;
+
+    /// The rows that have exactly these keys, with no regard to the row filter.
+    async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>>;
+}
+
+#[async_trait]
+pub trait Lease: Send + Sync {
+    /// Fails if the lock has been lost.
+    async fn renew(&mut self) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Writer: Send {
+    async fn begin(&mut self) -> Result<()>;
+
+    /// Returns how many rows the statements changed. An error rolls the transaction back.
+    async fn run(&mut self, statements: &[String]) -> Result<u64>;
+
+    async fn commit(&mut self) -> Result<()>;
+}
+
+/// Statements as text. It needs no connection.
+pub trait Dialect: Send + Sync {
+    /// A query that shows a chunk's rows to a person.
+    fn select(&self, view: &View, span: &Span) -> String;
+
+    /// One line that the stock client ignores, whatever `text` holds.
+    fn comment(&self, text: &str) -> String;
+
+    /// Makes any session read the literals as they are meant, and leave child rows alone.
+    fn prologue(&self, unlogged: bool) -> Vec<String>;
+
+    fn transaction(&self) -> [&'static str; 2];
+
+    /// Together they change no row unless the step's row still holds what was seen.
+    fn statements(&self, view: &View, step: &Step) -> Vec<String>;
+}
+
+/// The source's progress.
+#[async_trait]
+pub trait Clock: Send + Sync {
+    /// A point at or after every commit that any reader has seen. Returns once all up to it is visible, so
+    /// that a snapshot opened afterwards includes it.
+    async fn barrier(&self) -> Result<Point>;
+
+    /// At or after every commit that any replica has seen. It may be ahead of what is visible.
+    async fn end(&self) -> Result<Position>;
+}
+
+/// How much of a table's row events to decode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Keys,
+    Rows,
+}
+
+/// Asked for each event, so that a table which nobody checks costs nothing.
+pub type Interests = Arc<dyn Fn(&TableName) -> Option<(Arc<View>, Detail)> + Send + Sync>;
+
+/// Where an earlier reader stopped.
+#[derive(Clone, Debug)]
+pub struct Resume {
+    pub bookmark: String,
+    /// Serves if the source is now another server.
+    pub gtids: String,
+}
+
+#[async_trait]
+pub trait ChangeLog: Send + Sync {
+    /// Starts at the log's end, or where an earlier reader stopped: `ErrorKind::Gap` if that place is gone.
+    async fn read(&self, from: Option<&Resume>, interests: Interests) -> Result<Box<dyn LogReader>>;
+}
+
+/// Events in commit order. Each has a position inside the transaction that made it visible.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub events: Vec<(Position, Event)>,
+    /// Nothing at or before this is still to come.
+    pub position: Position,
+    /// Between transactions, at or before `position`. Reading from it again repeats no event's position
+    /// with other contents.
+    pub bookmark: String,
+}
+
+#[async_trait]
+pub trait LogReader: Send {
+    /// Returns within seconds, also when nothing is written. A change that cannot be decoded is an
+    /// `Event::Opaque`, never left out.
+    async fn next(&mut self) -> Result<Batch>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Applied,
+    /// With the reason, if the replica gives one.
+    Behind(Option<String>),
+}
+
+/// The target, where it is the source's own kind of replica.
+#[async_trait]
+pub trait Replica: Send + Sync {
+    /// `Applied` only if every transaction up to the point is visible on the target.
+    async fn progress(&self, point: &Point) -> Result<Progress>;
+}
+
+/// A row that the agent wrote, as the change log must show it.
+#[derive(Clone, Debug)]
+pub struct Written(pub Vec<Value>);
+
+/// One go at one table. A table that is planned again, resumed or swept again gets a new attempt, so that no
+/// process ever updates rows that an earlier one wrote: a replica that was seeded since may lack them.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub run: String,
+    pub table: TableName,
+    /// Greater for later attempts, across runs too.
+    pub number: u64,
+}
+
+/// One table of a built-in run, as the checksum tables have it.
+#[derive(Clone, Debug)]
+pub struct LedgerTable {
+    pub name: TableName,
+    /// `None` until all its chunks are done.
+    pub verdict: Option<Verdict>,
+    pub reason: Option<String>,
+    pub chunks: u64,
+    pub source: Checksum,
+    pub target: Checksum,
+}
+
+#[derive(Clone, Debug)]
+pub struct LedgerChunk {
+    pub number: u64,
+    pub lower: Option<String>,
+    pub upper: Option<String>,
+    pub source: Checksum,
+    /// From the target's own table if it has the chunk, or else from the source's.
+    pub target: Option<Checksum>,
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LedgerRun {
+    pub run: String,
+    pub scope: String,
+    /// Whether the target's own table was read.
+    pub has_target_table: bool,
+    /// Each with the chunks of its last attempt.
+    pub tables: Vec<(LedgerTable, Vec<LedgerChunk>)>,
+}
+
+/// The built-in check's tables on both servers. Nothing is written while the source is read-only.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    async fn exists(&self) -> Result<bool>;
+
+    /// Writes nothing. Fails, with the remedy, if writing the tables would harm replication or is not allowed.
+    async fn preflight(&self) -> Result<()>;
+
+    /// Creates what is lacking. Returns the views in which the change log shows checksum rows and heartbeats.
+    async fn open(&self) -> Result<[Arc<View>; 2]>;
+
+    /// Whether the replication task brings the tables to the target.
+    async fn is_carried(&self) -> Result<bool>;
+
+    /// Commits a heartbeat, whose number is greater than those before it.
+    async fn beat(&self) -> Result<Option<(u64, Written)>>;
+
+    async fn last_beat_on_target(&self) -> Result<u64>;
+
+    /// Prunes old runs, and lists this one's tables, so that an unfinished run shows as such.
+    async fn announce(&self, run: &str, scope: &str, tables: &[TableName]) -> Result<()>;
+
+    /// Commits the source's half of a chunk.
+    async fn publish(&self, attempt: &Attempt, view: &View, chunk: &ChunkResult) -> Result<Option<Written>>;
+
+    /// Records the verdict on the source, and the target's half on the target.
+    async fn settle(&self, attempt: &Attempt, view: &View, chunk: &ChunkResult) -> Result<()>;
+
+    async fn conclude(&self, attempt: &Attempt, table: &LedgerTable) -> Result<()>;
+
+    /// The latest run by default.
+    async fn read(&self, run: Option<&str>) -> Result<LedgerRun>;
+
+    /// Returns what it removed.
+    async fn remove(&self) -> Result<Vec<String>>;
+}
+
+/// The two servers, and what they offer together. Each `Err` says what is lacking, and the remedy.
+pub struct Link {
+    pub source: Arc<dyn Database>,
+    pub target: Arc<dyn Database>,
+    pub clock: Result<Arc<dyn Clock>>,
+    pub log: Result<Arc<dyn ChangeLog>>,
+    pub replica: Result<Arc<dyn Replica>>,
+    pub ledger: Result<Arc<dyn Ledger>>,
+    /// Both addresses lead to one server.
+    pub same_server: bool,
+    /// The target may be applying some server's change log, so a logged write to it could be an errant transaction.
+    pub target_replicates: bool,
+}
+
+impl Link {
+    /// Ends abandoned queries, and disconnects.
+    pub async fn close(&self) {
+        tokio::join!(self.source.close(), self.target.close());
+    }
+}

@@ -1,0 +1,112 @@
+//! What only the structure check reads: constraints, views and routines.
+
+use std::collections::{BTreeMap, HashMap};
+
+use proto::{Catalog, Kind, Object, Result, TableName};
+
+use super::definitions::{self, body, expression, spelled_type};
+use super::tables::OF_TABLE;
+use super::{Reader, Tables};
+use crate::mysql::grants::Grants;
+use crate::mysql::quote::{ident, list};
+use crate::mysql::record::Record;
+
+const OF_CONSTRAINT: [&str; 2] = ["CONSTRAINT_SCHEMA", "TABLE_NAME"];
+
+impl Reader<'_> {
+    pub async fn constraints(&mut self, tables: &mut Tables) -> Result<()> {
+        let named = |(table, record): (TableName, Record)| ((table, record.text("CONSTRAINT_NAME").to_owned()), record);
+        let mut keys: BTreeMap<_, Vec<Record>> = BTreeMap::new();
+        for (name, record) in self.select("KEY_COLUMN_USAGE", OF_TABLE).await?.into_iter().map(named) {
+            if record.optional("REFERENCED_TABLE_NAME").is_some() {
+                keys.entry(name).or_default().push(record);
+            }
+        }
+        let mut rules = HashMap::new();
+        if !keys.is_empty() {
+            rules.extend(self.select("REFERENTIAL_CONSTRAINTS", OF_CONSTRAINT).await?.into_iter().map(named));
+        }
+        for (name, mut parts) in keys {
+            parts.sort_by_key(|part| part.number::<u32>("ORDINAL_POSITION"));
+            if let Some(table) = tables.get_mut(&name.0) {
+                table.definitions.push(definitions::foreign_key(&parts, rules.get(&name)));
+            }
+        }
+        let checks = if self.server.is_mariadb() {
+            self.select("CHECK_CONSTRAINTS", OF_CONSTRAINT).await?
+        } else {
+            let joined = "TABLE_CONSTRAINTS JOIN information_schema.CHECK_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)";
+            self.select(joined, OF_TABLE).await?
+        };
+        for (name, record) in checks {
+            let Some(table) = tables.get_mut(&name) else { continue };
+            let text = format!("CHECK ({})", expression(record.text("CHECK_CLAUSE")));
+            let is_json = |column: &proto::Column| {
+                column.kind == Some(Kind::Json) && text == format!("CHECK (json_valid({}))", ident(&column.name))
+            };
+            if !table.columns.iter().any(is_json) {
+                table.definitions.push(definitions::plain("check", record.text("CONSTRAINT_NAME"), text));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn objects(&mut self, catalog: &mut Catalog, sees_all: bool) -> Result<()> {
+        let grants = Grants::read(&mut self.session, None).await?.unwrap_or_default();
+        for database in &self.databases {
+            // MariaDB shows a table's constraints only to an account that may do more than read it.
+            let sees_rules = !self.server.is_mariadb()
+                || ["TRIGGER", "SHOW VIEW", "INSERT"].iter().any(|p| grants.allow(p, database));
+            let seen = [
+                ("trigger", grants.allow("TRIGGER", database)),
+                ("foreign key", sees_rules),
+                ("check", sees_rules),
+                ("function", sees_all),
+                ("procedure", sees_all),
+            ];
+            catalog.unseen.extend(seen.into_iter().filter(|(_, seen)| !seen).map(|(kind, _)| (database.clone(), kind)));
+        }
+        if self.only.is_some() {
+            return Ok(());
+        }
+        for (name, record) in self.select("VIEWS", OF_TABLE).await? {
+            let own = format!("{}.", ident(&name.database));
+            let text = record.optional("VIEW_DEFINITION").filter(|text| !text.is_empty());
+            let text = text.map(|text| {
+                format!("SQL SECURITY {} AS {}", record.text("SECURITY_TYPE"), expression(&text.replace(&own, "")))
+            });
+            catalog.objects.push(Object { name, kind: "view", text });
+        }
+        let routines = self.select("ROUTINES", ["ROUTINE_SCHEMA", "ROUTINE_NAME"]).await?;
+        let mut parameters: HashMap<(TableName, String), Vec<Record>> = HashMap::new();
+        if !routines.is_empty() {
+            for (name, record) in self.select("PARAMETERS", ["SPECIFIC_SCHEMA", "SPECIFIC_NAME"]).await? {
+                parameters.entry((name, record.text("ROUTINE_TYPE").to_owned())).or_default().push(record);
+            }
+        }
+        for (name, record) in routines {
+            let routine = record.text("ROUTINE_TYPE");
+            let mut parameters = parameters.remove(&(name.clone(), routine.to_owned())).unwrap_or_default();
+            parameters.sort_by_key(|parameter| parameter.number::<u32>("ORDINAL_POSITION"));
+            let parameter = |parameter: &Record| {
+                let (mode, name) =
+                    (parameter.text("PARAMETER_MODE"), parameter.optional("PARAMETER_NAME").unwrap_or("RETURNS"));
+                format!("{mode} {name} {}", spelled_type(parameter.text("DTD_IDENTIFIER"))).trim().to_owned()
+            };
+            let text = record.optional("ROUTINE_DEFINITION").map(|text| {
+                format!(
+                    "({}) SQL SECURITY {} {}",
+                    list(parameters.iter().map(parameter)),
+                    record.text("SECURITY_TYPE"),
+                    body(text)
+                )
+            });
+            catalog.objects.push(Object {
+                name,
+                kind: if routine == "FUNCTION" { "function" } else { "procedure" },
+                text,
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! Tables with their columns, indexes, partitions and triggers.
+
+use std::collections::{BTreeMap, HashSet};
+
+use proto::{Column, Counter, Index, IndexPart, Kind, Result, Table, TableName};
+
+use super::definitions::{self, expression};
+use super::{Reader, Tables};
+use crate::mysql::column::Base;
+use crate::mysql::quote::ident;
+use crate::mysql::record::Record;
+
+pub const OF_TABLE: [&str; 2] = ["TABLE_SCHEMA", "TABLE_NAME"];
+
+impl Reader<'_> {
+    pub async fn tables(&mut self, structure: bool) -> Result<Tables> {
+        let mut tables = Tables::new();
+        let mut next_ids = BTreeMap::new();
+        for (name, record) in self.select("TABLES", OF_TABLE).await? {
+            if !record.text("TABLE_TYPE").contains("VIEW") && record.text("TABLE_TYPE") != "TEMPORARY" {
+                next_ids.insert(name.clone(), record.number::<i128>("AUTO_INCREMENT"));
+                tables.insert(name.clone(), table(name, &record));
+            }
+        }
+        self.columns(&mut tables, &next_ids).await?;
+        self.indexes(&mut tables).await?;
+        self.partitions(&mut tables).await?;
+        for (name, record) in self.select("TRIGGERS", ["EVENT_OBJECT_SCHEMA", "EVENT_OBJECT_TABLE"]).await? {
+            if let Some(table) = tables.get_mut(&name) {
+                table.triggers.push(record.text("TRIGGER_NAME").to_owned());
+                table.definitions.push(definitions::trigger(&record));
+            }
+        }
+        if !structure {
+            tables.values_mut().for_each(|table| table.definitions = Vec::new());
+        }
+        Ok(tables)
+    }
+
+    async fn columns(&mut self, tables: &mut Tables, next_ids: &BTreeMap<TableName, Option<i128>>) -> Result<()> {
+        // MariaDB's JSON is LONGTEXT with a check.
+        let mut checks = HashSet::new();
+        if self.server.is_mariadb() {
+            for (name, record) in self.select("CHECK_CONSTRAINTS", ["CONSTRAINT_SCHEMA", "TABLE_NAME"]).await? {
+                checks.insert((name, record.text("CHECK_CLAUSE").to_owned()));
+            }
+        }
+        let release = format!("{} {:?}", self.server.is_mariadb(), self.server.version());
+        let mut records = self.select("COLUMNS", OF_TABLE).await?;
+        records.sort_by_cached_key(|(_, record)| record.number::<u32>("ORDINAL_POSITION"));
+        for (name, record) in records {
+            let Some(table) = tables.get_mut(&name) else { continue };
+            let mut column = column(&record, &release);
+            let validated = format!("json_valid({})", ident(&column.name));
+            if column.declared == "longtext" && checks.contains(&(name.clone(), validated)) {
+                column.kind = Some(Kind::Json);
+            }
+            if let (true, Some(Some(next))) = (record.text("EXTRA").contains("auto_increment"), next_ids.get(&name)) {
+                table.counters.push(Counter { column: table.columns.len(), next: *next });
+            }
+            table.definitions.push(definitions::column(&record, &column, self.server.is_mariadb()));
+            table.columns.push(column);
+        }
+        Ok(())
+    }
+
+    async fn indexes(&mut self, tables: &mut Tables) -> Result<()> {
+        let mut indexes: BTreeMap<(TableName, bool, String), Vec<Record>> = BTreeMap::new();
+        for (name, record) in self.select("STATISTICS", OF_TABLE).await? {
+            let index = record.text("INDEX_NAME").to_owned();
+            indexes.entry((name, index != "PRIMARY", index)).or_default().push(record);
+        }
+        for ((name, _, index), mut parts) in indexes {
+            let Some(table) = tables.get_mut(&name) else { continue };
+            parts.sort_by_key(|part| part.number::<u32>("SEQ_IN_INDEX"));
+            let first = &parts[0];
+            let walkable = first.text("INDEX_TYPE") == "BTREE"
+                && first.text("IS_VISIBLE") != "NO"
+                && first.text("IGNORED") != "YES"
+                && parts.iter().all(|part| part.text("COLLATION") == first.text("COLLATION"));
+            let part = |part: &Record| IndexPart {
+                column: part.optional("COLUMN_NAME").and_then(|name| table.column(name)),
+                prefix: part.number("SUB_PART"),
+            };
+            let (unique, of_index) = (first.text("NON_UNIQUE") == "0", parts.iter().map(part).collect());
+            table.definitions.push(definitions::index(&parts));
+            table.indexes.push(Index { name: index, unique, walkable, parts: of_index });
+        }
+        Ok(())
+    }
+
+    async fn partitions(&mut self, tables: &mut Tables) -> Result<()> {
+        let mut partitioned: BTreeMap<TableName, Vec<Record>> = BTreeMap::new();
+        for (name, record) in self.select("PARTITIONS", OF_TABLE).await? {
+            if record.optional("PARTITION_NAME").is_some() {
+                partitioned.entry(name).or_default().push(record);
+            }
+        }
+        for (name, mut parts) in partitioned {
+            let Some(table) = tables.get_mut(&name) else { continue };
+            parts.sort_by_key(|part| part.number::<u32>("PARTITION_ORDINAL_POSITION"));
+            let definition = definitions::partitioning(&parts);
+            table.partitions = parts.iter().map(|part| part.text("PARTITION_NAME").to_owned()).collect();
+            table.partitions.dedup();
+            // KEY hashes the stored bytes, and COLUMNS compares by collation: neither is sure to match.
+            let portable = matches!(parts[0].text("PARTITION_METHOD"), "RANGE" | "LIST" | "HASH" | "LINEAR HASH");
+            table.partitioning = portable.then(|| expression(&definition.text));
+            table.definitions.push(definition);
+        }
+        Ok(())
+    }
+}
+
+fn table(name: TableName, record: &Record) -> Table {
+    let engine = record.text("ENGINE");
+    Table {
+        name,
+        estimated_rows: record.number("TABLE_ROWS").unwrap_or(0),
+        row_bytes: record.number("AVG_ROW_LENGTH").unwrap_or(0),
+        lacks_snapshots: !["innodb", "rocksdb", "tokudb"].contains(&engine.to_lowercase().as_str()),
+        // History rows are logged under the current row's key, and a sequence logs each change as an insert.
+        unlogged: matches!(record.text("TABLE_TYPE"), "SYSTEM VERSIONED" | "SEQUENCE"),
+        identity: record.text("CREATE_TIME").to_owned(),
+        definitions: vec![definitions::plain("engine", "", engine.to_owned())],
+        ..Table::default()
+    }
+}
+
+fn column(record: &Record, release: &str) -> Column {
+    let declared = record.text("COLUMN_TYPE").to_owned();
+    let base = Base::parse(&declared);
+    let spelled =
+        |name: &str| record.optional(name).filter(|name| *name != "binary").map(|name| name.replace("utf8mb3", "utf8"));
+    let collation = spelled("COLLATION_NAME");
+    let extra = record.text("EXTRA");
+    Column {
+        name: record.text("COLUMN_NAME").to_owned(),
+        kind: base.as_ref().map(Base::kind),
+        charset: spelled("CHARACTER_SET_NAME"),
+        nullable: record.text("IS_NULLABLE") == "YES",
+        generated: extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED"),
+        unstored: extra.contains("VIRTUAL GENERATED"),
+        order: base.as_ref().and_then(|base| base.order(collation.as_deref(), release)),
+        hashed_as: base.map(|base| base.hashed_as(release)).unwrap_or_default(),
+        collation,
+        declared,
+    }
+}

@@ -1,0 +1,282 @@
+//! Column types: how each is selected, hashed in SQL, and turned into the canonical value.
+
+use std::net::Ipv6Addr;
+
+use proto::{Column, Kind, Value, View};
+
+use super::quote::ident;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Base {
+    Int {
+        unsigned: bool,
+    },
+    Bit,
+    Year,
+    Decimal {
+        scale: u8,
+    },
+    /// FLOAT and DOUBLE.
+    Float,
+    Date,
+    /// DATETIME and TIMESTAMP, which every session reads in UTC.
+    DateTime {
+        digits: u8,
+    },
+    Time {
+        digits: u8,
+    },
+    /// CHAR, VARCHAR and the TEXT types, MariaDB's JSON among them.
+    Text,
+    Enum(Vec<String>),
+    Set(Vec<String>),
+    /// BINARY, which pads to its length with zero bytes.
+    Binary(usize),
+    /// VARBINARY and the BLOB types.
+    Blob,
+    /// Geometry and VECTOR, compared as their stored bytes.
+    Packed,
+    /// MySQL's binary JSON.
+    Json,
+    Uuid,
+    Inet4,
+    Inet6,
+}
+
+impl Base {
+    /// Reads the catalog's `COLUMN_TYPE`.
+    pub fn parse(declared: &str) -> Option<Self> {
+        let name = declared.split(['(', ' ']).next()?.to_lowercase();
+        let arguments =
+            declared.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |found| found.0);
+        let number = |nth: usize| arguments.split(',').nth(nth).and_then(|text| text.parse::<u8>().ok());
+        Some(match name.as_str() {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => {
+                Self::Int { unsigned: declared.contains("unsigned") }
+            }
+            "bit" => Self::Bit,
+            "year" => Self::Year,
+            "decimal" => Self::Decimal { scale: number(1).unwrap_or(0) },
+            "float" | "double" => Self::Float,
+            "date" => Self::Date,
+            "datetime" | "timestamp" => Self::DateTime { digits: number(0).unwrap_or(0) },
+            "time" => Self::Time { digits: number(0).unwrap_or(0) },
+            "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Self::Text,
+            "enum" => Self::Enum(labels(arguments)),
+            "set" => Self::Set(labels(arguments)),
+            "binary" => Self::Binary(number(0).unwrap_or(1).into()),
+            "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Self::Blob,
+            "geometry" | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
+            | "geometrycollection" | "geomcollection" | "vector" => Self::Packed,
+            "json" => Self::Json,
+            "uuid" => Self::Uuid,
+            "inet4" => Self::Inet4,
+            "inet6" => Self::Inet6,
+            _ => return None,
+        })
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Int { .. } | Self::Bit | Self::Year => Kind::Integer,
+            Self::Decimal { .. } => Kind::Decimal,
+            Self::Float => Kind::Float,
+            Self::Date => Kind::Date,
+            Self::DateTime { .. } => Kind::DateTime,
+            Self::Time { .. } => Kind::Time,
+            Self::Text | Self::Enum(_) | Self::Set(_) | Self::Uuid | Self::Inet4 | Self::Inet6 => Kind::Text,
+            Self::Binary(_) | Self::Blob | Self::Packed => Kind::Bytes,
+            Self::Json => Kind::Json,
+        }
+    }
+
+    /// See `Column::order`. `release` is the product and its major version.
+    pub fn order(&self, collation: Option<&str>, release: &str) -> Option<String> {
+        Some(match self {
+            Self::Int { .. } | Self::Bit | Self::Decimal { .. } => "number".into(),
+            // A YEAR compared with a small number reads it as a two-digit year.
+            Self::Year => "year".into(),
+            Self::Float => "float".into(),
+            Self::Date | Self::DateTime { .. } => "moment".into(),
+            Self::Time { .. } => "time".into(),
+            Self::Text => format!("text {}", collation?),
+            Self::Enum(labels) if labels.len() <= 1000 && labels.iter().all(|label| is_sure_label(label)) => {
+                format!("enum {labels:?}")
+            }
+            Self::Binary(_) | Self::Blob => "bytes".into(),
+            Self::Uuid | Self::Inet4 | Self::Inet6 => format!("{self:?} {release}"),
+            Self::Enum(_) | Self::Set(_) | Self::Packed | Self::Json => return None,
+        })
+    }
+
+    /// See `Column::hashed_as`.
+    pub fn hashed_as(&self, release: &str) -> String {
+        match self {
+            Self::Int { .. } | Self::Bit | Self::Year | Self::Decimal { scale: 0 } => "integer".into(),
+            Self::Text | Self::Enum(_) | Self::Set(_) => "text".into(),
+            Self::Binary(_) | Self::Blob | Self::Packed => "bytes".into(),
+            // How these print is up to the server.
+            Self::Float | Self::Json | Self::Inet6 => format!("{self:?} {release}"),
+            other => format!("{other:?}"),
+        }
+    }
+}
+
+/// The catalog shows a character beyond three UTF-8 bytes as `?`, and the empty label is also the error value.
+pub fn is_sure_label(label: &str) -> bool {
+    !label.is_empty() && !label.contains('?')
+}
+
+fn labels(list: &str) -> Vec<String> {
+    let mut labels = Vec::new();
+    let mut chars = list.chars().peekable();
+    while chars.any(|c| c == '\'') {
+        let mut label = String::new();
+        while let Some(c) = chars.next() {
+            label.push(match c {
+                '\'' if chars.next_if_eq(&'\'').is_none() => break,
+                '\\' => match chars.next() {
+                    Some('0') => '\0',
+                    Some('n') => '\n',
+                    Some('r') => '\r',
+                    other => other.unwrap_or(c),
+                },
+                c => c,
+            });
+        }
+        labels.push(label);
+    }
+    labels
+}
+
+/// Whether every stored string of the character set comes through a UTF-8 connection without loss.
+pub fn converts_exactly(charset: &str) -> bool {
+    matches!(charset, "utf8" | "utf8mb3" | "utf8mb4" | "latin1")
+}
+
+/// Starts the result of `lossless` where the stored bytes follow. No UTF-8 text starts with it.
+const RAW_MARK: u8 = 0xFF;
+
+/// SQL for `text` as UTF-8 bytes or, where converting would put `?` for a character, as its stored bytes.
+pub fn lossless(text: &str) -> String {
+    let utf8 = format!("CONVERT({text} USING utf8mb4)");
+    format!(
+        "IF(CHAR_LENGTH(REPLACE({utf8},'?',''))=CHAR_LENGTH(REPLACE({text},'?','')),CAST({utf8} AS BINARY),\
+         CONCAT(x'{RAW_MARK:X}',CAST({text} AS BINARY)))"
+    )
+}
+
+pub fn from_lossless(mut bytes: Vec<u8>) -> Value {
+    if bytes.first() == Some(&RAW_MARK) { Value::Bytes(bytes.split_off(1)) } else { Value::utf8(bytes) }
+}
+
+/// One field of a view, ready for use on every row.
+#[derive(Clone, Debug)]
+pub struct Codec {
+    /// Quoted.
+    pub name: String,
+    pub base: Base,
+    pub column: Column,
+    /// The kind in which both sides are compared.
+    pub kind: Kind,
+    transcode: bool,
+    /// It is text that `lossless` must convert.
+    pub foreign: bool,
+}
+
+impl Codec {
+    pub fn all(view: &View) -> Vec<Self> {
+        (0..view.fields.len()).map(|field| Self::of(view, field)).collect()
+    }
+
+    pub fn keys(view: &View) -> Vec<Self> {
+        (0..view.key_len).map(|field| Self::of(view, field)).collect()
+    }
+
+    fn of(view: &View, field: usize) -> Self {
+        let column = view.column(field).clone();
+        Self {
+            name: ident(&column.name),
+            // A column whose type does not parse has no kind, and so is in no view.
+            base: Base::parse(&column.declared).unwrap_or(Base::Blob),
+            kind: view.fields[field].kind,
+            transcode: view.fields[field].transcode,
+            foreign: column.charset.as_deref().is_some_and(|charset| !converts_exactly(charset)),
+            column,
+        }
+    }
+
+    /// SQL whose result `read` takes.
+    pub fn select(&self) -> String {
+        let name = &self.name;
+        match self.base {
+            Base::Bit | Base::Year => format!("CAST({name} AS UNSIGNED)"),
+            Base::Int { .. } | Base::Decimal { .. } if self.column.declared.contains("zerofill") => format!("{name}+0"),
+            // A FLOAT prints with six digits; widened, it prints exactly.
+            Base::Float => format!("{name}+0e0"),
+            Base::Packed => format!("CAST({name} AS BINARY)"),
+            Base::Json | Base::Uuid | Base::Inet4 | Base::Inet6 => format!("CAST({name} AS CHAR)"),
+            _ if self.foreign => lossless(name),
+            _ => name.clone(),
+        }
+    }
+
+    /// SQL for the column as UTF-8 or binary bytes.
+    pub fn utf8(&self) -> String {
+        match self.column.charset.as_deref() {
+            Some("latin1") => format!("CONVERT({} USING utf8mb4)", self.name),
+            _ => self.select(),
+        }
+    }
+
+    /// SQL for a short piece of text that stands for the value, is never NULL, and holds no `#`. Hashing each
+    /// string by itself keeps text from sliding between columns, and the row under `max_allowed_packet`.
+    pub fn digest(&self) -> String {
+        let digest = match self.base.kind() {
+            _ if self.transcode => format!("CRC32({})", self.utf8()),
+            _ if self.foreign => format!("CRC32({})", self.name),
+            Kind::Text | Kind::Bytes | Kind::Json => format!("CRC32({})", self.select()),
+            _ => self.select(),
+        };
+        if self.column.nullable { format!("IFNULL({digest},'N')") } else { digest }
+    }
+
+    /// The canonical value of what `select` returned.
+    pub fn read(&self, cell: mysql_async::Value) -> Value {
+        let mysql_async::Value::Bytes(bytes) = cell else { return Value::Null };
+        let text = || String::from_utf8_lossy(&bytes);
+        let value = match self.base.kind() {
+            Kind::Integer => text().parse().map_or_else(|_| Value::number(&text()), Value::Int),
+            Kind::Decimal => Value::number(&text()),
+            Kind::Float => text().parse().map_or_else(|_| Value::Text(text().into_owned()), Value::float),
+            Kind::Date | Kind::DateTime | Kind::Time => Value::temporal(text().into_owned()),
+            Kind::Bytes => Value::Bytes(bytes),
+            // MySQL 5.7 leaves the line breaks in base64 unescaped.
+            Kind::Json => Value::json(text().replace('\n', "\\n")),
+            Kind::Text if self.foreign => from_lossless(bytes),
+            Kind::Text if self.base == Base::Inet6 => {
+                Value::Text(text().parse::<Ipv6Addr>().map_or_else(|_| text().into_owned(), |ip| ip.to_string()))
+            }
+            Kind::Text => Value::utf8(bytes),
+        };
+        self.widen(value)
+    }
+
+    /// From a value of `Base::kind` to one of the kind in which the sides are compared.
+    pub fn widen(&self, value: Value) -> Value {
+        value.widen(self.base.kind(), self.kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_are_unescaped() {
+        let parsed = Base::parse(r"enum('a,b','it''s','','x\\y','(z)')");
+        assert_eq!(parsed, Some(Base::Enum(["a,b", "it's", "", r"x\y", "(z)"].map(String::from).to_vec())));
+        assert_eq!(Base::parse("decimal(10,2) unsigned"), Some(Base::Decimal { scale: 2 }));
+        assert_eq!(Base::parse("xmltype"), None);
+    }
+}

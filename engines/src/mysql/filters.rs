@@ -1,0 +1,69 @@
+//! What a replica's or a binlog's filters let through.
+
+use super::record::Record;
+
+/// SQL's LIKE, as grants and replication filters use it.
+pub fn like(pattern: &str, text: &str) -> bool {
+    let mut chars = pattern.chars();
+    let mut rest = text.chars();
+    match chars.next() {
+        None => text.is_empty(),
+        Some('%') => (0..=text.len()).filter_map(|at| text.get(at..)).any(|tail| like(chars.as_str(), tail)),
+        Some('_') => rest.next().is_some() && like(chars.as_str(), rest.as_str()),
+        Some('\\') => chars.next() == rest.next() && like(chars.as_str(), rest.as_str()),
+        wanted => wanted == rest.next() && like(chars.as_str(), rest.as_str()),
+    }
+}
+
+fn rules<'a>(status: &'a Record, name: &str) -> Vec<&'a str> {
+    status.text(name).split(',').filter(|rule| !rule.is_empty()).collect()
+}
+
+fn passes(status: &Record, wanted: &str, ignored: &str, database: &str) -> bool {
+    match rules(status, wanted) {
+        wanted if wanted.is_empty() => !rules(status, ignored).contains(&database),
+        wanted => wanted.contains(&database),
+    }
+}
+
+/// `status` is the source's binlog status.
+pub fn is_logged(status: &Record, database: &str) -> bool {
+    passes(status, "Binlog_Do_DB", "Binlog_Ignore_DB", database)
+}
+
+/// One row of a replica's status.
+pub struct Filters<'a>(pub &'a Record);
+
+impl Filters<'_> {
+    /// Whether CREATE DATABASE is applied.
+    pub fn carry_database(&self, database: &str) -> bool {
+        let wild = self.wild(&format!("{database}.")).unwrap_or_else(|| self.rules("Wild_Do_Table").is_empty());
+        self.database_passes(database) && wild
+    }
+
+    pub fn carry_table(&self, database: &str, table: &str) -> bool {
+        let name = format!("{database}.{table}");
+        let listed = |rule: &str| self.rules(rule).contains(&name.as_str());
+        let decided =
+            if listed("Do_Table") || listed("Ignore_Table") { Some(listed("Do_Table")) } else { self.wild(&name) };
+        let open = self.rules("Do_Table").is_empty() && self.rules("Wild_Do_Table").is_empty();
+        self.database_passes(database) && decided.unwrap_or(open)
+    }
+
+    pub fn rewrite(&self, database: &str) -> bool {
+        self.0.text("Replicate_Rewrite_DB").contains(database)
+    }
+
+    fn database_passes(&self, database: &str) -> bool {
+        passes(self.0, "Replicate_Do_DB", "Replicate_Ignore_DB", database)
+    }
+
+    fn wild(&self, name: &str) -> Option<bool> {
+        let matches = |rule: &str| self.rules(rule).iter().any(|pattern| like(pattern, name));
+        (matches("Wild_Do_Table") || matches("Wild_Ignore_Table")).then(|| matches("Wild_Do_Table"))
+    }
+
+    fn rules(&self, name: &str) -> Vec<&str> {
+        rules(self.0, &format!("Replicate_{name}"))
+    }
+}

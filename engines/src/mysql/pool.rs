@@ -1,0 +1,244 @@
+//! Reusable connections whose queries always end: by their result, a time limit, or a kill when abandoned.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+use proto::{Error, ErrorKind, Result};
+use tokio_util::task::TaskTracker;
+
+use super::connector::{Connector, IDLE_LIMIT};
+use super::error;
+use super::record::Record;
+
+/// How long a query may be silent before the server is asked whether it is alive.
+const WATCHDOG: Duration = Duration::from_secs(5);
+const TIDY_LIMIT: Duration = Duration::from_secs(3);
+
+/// What becomes of `sql_log_bin`. It is set on every new connection, so a reconnect cannot lose it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Logging {
+    On,
+    Off,
+    /// Off if the account may.
+    OffIfAllowed,
+}
+
+pub struct Pool {
+    pub connector: Arc<Connector>,
+    logging: Logging,
+    refused_unlogged: AtomicBool,
+    idle: Mutex<Vec<(Conn, Instant)>>,
+    tidying: TaskTracker,
+}
+
+impl Pool {
+    pub fn new(connector: &Arc<Connector>, logging: Logging, tidying: &TaskTracker) -> Arc<Self> {
+        let (connector, tidying) = (connector.clone(), tidying.clone());
+        Arc::new(Self { connector, logging, refused_unlogged: AtomicBool::new(false), idle: Mutex::default(), tidying })
+    }
+
+    pub fn is_unlogged(&self) -> bool {
+        self.logging != Logging::On && !self.refused_unlogged.load(Ordering::Relaxed)
+    }
+
+    pub async fn session(self: &Arc<Self>) -> Result<Session> {
+        let reused = self.with_idle(|idle| {
+            idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT / 2);
+            idle.pop()
+        });
+        let fresh = reused.is_none();
+        let conn = match reused {
+            Some((conn, _)) => conn,
+            None => self.connector.connect().await?,
+        };
+        let mut session =
+            Session { pool: self.clone(), conn: Some(conn), busy: false, after: After::Reuse, last_code: None };
+        if fresh && self.is_unlogged() {
+            session.after = After::Close;
+            match session.run("SET sql_log_bin=0").await {
+                Err(_) if self.logging == Logging::OffIfAllowed && session.last_code.is_some() => {
+                    self.refused_unlogged.store(true, Ordering::Relaxed);
+                }
+                other => drop(other?),
+            }
+            session.after = After::Reuse;
+        }
+        Ok(session)
+    }
+
+    pub async fn run(self: &Arc<Self>, sql: &str) -> Result<u64> {
+        self.session().await?.run(sql).await
+    }
+
+    pub async fn records(self: &Arc<Self>, sql: &str) -> Result<Vec<Record>> {
+        self.session().await?.records(sql).await
+    }
+
+    /// The first column of the first row; empty if there is none, or it is NULL.
+    pub async fn value(self: &Arc<Self>, sql: &str) -> Result<String> {
+        self.session().await?.value(sql).await
+    }
+
+    /// Says goodbye, which keeps the server's log free of aborted connections.
+    pub async fn close(&self) {
+        for (conn, _) in self.with_idle(std::mem::take) {
+            let _ = tokio::time::timeout(TIDY_LIMIT, conn.disconnect()).await;
+        }
+    }
+
+    fn with_idle<T>(&self, action: impl FnOnce(&mut Vec<(Conn, Instant)>) -> T) -> T {
+        action(&mut proto::lock(&self.idle))
+    }
+
+    fn tag(&self) -> String {
+        format!("/* rowproof run={} */ ", self.connector.manners.run)
+    }
+
+    /// Resolves only when the server has stopped answering.
+    async fn watchdog(&self) -> Error {
+        loop {
+            tokio::time::sleep(WATCHDOG).await;
+            match self.connector.connect().await {
+                Ok(conn) => drop(tokio::time::timeout(TIDY_LIMIT, conn.disconnect()).await),
+                Err(error) if error.message.contains("(error ") => {} // A refusal is an answer.
+                Err(error) => return error,
+            }
+        }
+    }
+
+    async fn kill(&self, id: u32) -> Option<()> {
+        let mut conn = self.connector.connect().await.ok()?;
+        // After a restart, or behind a proxy, the id may be someone else's: look for our tag first.
+        let ours =
+            format!("SELECT 1 FROM information_schema.PROCESSLIST WHERE ID={id} AND INSTR(INFO,'{}')", self.tag());
+        if conn.query_first::<u8, _>(ours).await.ok()?.is_some() {
+            conn.query_drop(format!("KILL {id}")).await.ok()?;
+        }
+        conn.disconnect().await.ok()
+    }
+}
+
+/// What a session's connection needs when the session is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum After {
+    Reuse,
+    Rollback,
+    Close,
+}
+
+pub struct Session {
+    pool: Arc<Pool>,
+    conn: Option<Conn>,
+    /// A query was sent whose result has not been read to its end.
+    busy: bool,
+    pub after: After,
+    /// The server's code for the last query's error.
+    pub last_code: Option<u16>,
+}
+
+impl Session {
+    pub async fn run(&mut self, sql: &str) -> Result<u64> {
+        self.stream(sql, true, &mut |_| Ok(())).await?;
+        Ok(self.conn.as_ref().map_or(0, Conn::affected_rows))
+    }
+
+    pub async fn records(&mut self, sql: &str) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        let mut keep = |row: Row| {
+            records.push(Record::from(row));
+            Ok(())
+        };
+        self.stream(sql, true, &mut keep).await?;
+        Ok(records)
+    }
+
+    pub async fn value(&mut self, sql: &str) -> Result<String> {
+        Ok(self.records(sql).await?.first().map(|record| record.at(0).to_owned()).unwrap_or_default())
+    }
+
+    /// Like `records`, but `None` if the server refuses the query.
+    pub async fn try_records(&mut self, sql: &str) -> Result<Option<Vec<Record>>> {
+        match self.records(sql).await {
+            Err(error) if self.last_code.is_some() && error.kind != ErrorKind::Transient => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub fn warnings(&self) -> u16 {
+        self.conn.as_ref().map_or(0, Conn::get_warnings)
+    }
+
+    /// With `limited`, the query gets `--query-timeout`; without, it runs for as long as the server is alive.
+    pub async fn stream(
+        &mut self,
+        sql: &str,
+        limited: bool,
+        each: &mut (dyn FnMut(Row) -> Result<()> + Send),
+    ) -> Result<()> {
+        let pool = self.pool.clone();
+        let connector = &pool.connector;
+        let side = connector.address.side;
+        let conn = self.conn.as_mut().filter(|_| !self.busy);
+        let conn = conn.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
+        (self.busy, self.last_code) = (true, None);
+        let query = async {
+            let mut result = conn.query_iter(pool.tag() + sql).await?;
+            while let Some(row) = result.next().await? {
+                if let Err(error) = each(row) {
+                    return Ok(Err(error));
+                }
+            }
+            result.drop_result().await.map(Ok)
+        };
+        // The server's own limit, where a query has one, comes first and keeps the connection.
+        let limit = connector.manners.query_timeout + Duration::from_secs(2);
+        let outcome = tokio::select! {
+            outcome = query => outcome,
+            error = pool.watchdog() => return Err(error),
+            () = tokio::time::sleep(limit), if limited => {
+                return Err(ErrorKind::Slow.because(format!("{side}: a query took over {limit:?}. Raise --query-timeout")));
+            }
+        };
+        match outcome {
+            Ok(Ok(())) => {
+                self.busy = false;
+                Ok(())
+            }
+            Ok(Err(error)) => Err(error),
+            Err(cause) => {
+                let error = connector.explain(&cause);
+                (self.busy, self.last_code) = (false, error::code(&cause));
+                if error.kind == ErrorKind::Transient {
+                    // What broke this connection has likely broken the idle ones.
+                    pool.with_idle(Vec::clear);
+                    self.conn = None;
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let Some(mut conn) = self.conn.take() else { return };
+        let (pool, busy, after) = (self.pool.clone(), self.busy, self.after);
+        if !busy && after == After::Reuse {
+            return pool.with_idle(|idle| idle.push((conn, Instant::now())));
+        }
+        let tidy = async move {
+            if busy {
+                pool.kill(conn.id()).await;
+            } else if after == After::Rollback && conn.query_drop("ROLLBACK").await.is_ok() {
+                return pool.with_idle(|idle| idle.push((conn, Instant::now())));
+            }
+            let _ = conn.disconnect().await;
+        };
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.pool.tidying.spawn_on(async move { tokio::time::timeout(TIDY_LIMIT, tidy).await }, &runtime);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The SQL that reads a view. It is plain enough for proxies and compatible servers.
+
+use proto::{Fold, Key, Span, Value, View};
+
+use super::column::{Base, Codec};
+use super::quote::{self, ident, list, sought};
+
+/// `FROM … WHERE …` for the span's rows that also meet `conditions`.
+pub fn from(view: &View, span: &Span, conditions: impl IntoIterator<Item = String>) -> String {
+    clauses(view, span, view.index.as_deref(), conditions)
+}
+
+pub fn clauses(view: &View, span: &Span, index: Option<&str>, conditions: impl IntoIterator<Item = String>) -> String {
+    let mut sql = format!("FROM {}", quote::table(&view.table.name));
+    if let Some(partition) = &span.partition {
+        sql += &format!(" PARTITION ({})", ident(partition));
+    }
+    if let Some(index) = index {
+        sql += &format!(" FORCE INDEX ({})", ident(index));
+    }
+    let keys = Codec::keys(view);
+    let lower = span.lower.as_ref().map(|key| beyond(&keys, &key.0, ">", ">"));
+    let upper = span.upper.as_ref().map(|key| beyond(&keys, &key.0, "<", "<="));
+    let conditions: Vec<String> = lower.into_iter().chain(upper).chain(conditions).collect();
+    if !conditions.is_empty() {
+        sql += &format!(" WHERE {}", conditions.join(" AND "));
+    }
+    sql
+}
+
+/// The user's filter, closed so that an OR or a comment in it stays inside.
+pub fn filter(view: &View) -> Option<String> {
+    let end = |filter: &str| if filter.contains(['#', '-']) { "\n" } else { "" };
+    view.filter.as_ref().map(|filter| format!("({filter}{})", end(filter)))
+}
+
+/// Compares in index order. A row constructor would be shorter, but not every server makes a range of one.
+fn beyond(keys: &[Codec], bound: &[Value], strict: &str, last: &str) -> String {
+    match (keys, bound) {
+        ([key, ..], [value]) => compare(key, last, value),
+        ([key, keys @ ..], [value, bound @ ..]) => {
+            let rest = beyond(keys, bound, strict, last);
+            format!("({} OR ({} = {} AND {rest}))", compare(key, strict, value), key.name, sought(key, value))
+        }
+        _ => "TRUE".into(),
+    }
+}
+
+fn compare(key: &Codec, operator: &str, value: &Value) -> String {
+    let literal = sought(key, value);
+    let (Base::Enum(labels), Ok(at)) = (&key.base, literal.parse::<usize>()) else {
+        return format!("{} {operator} {literal}", key.name);
+    };
+    // The server makes no index range of an inequality on an ENUM, but does of a list.
+    let members = match operator {
+        ">" => at + 1..labels.len() + 1,
+        "<" => 0..at,
+        _ => 0..at + 1,
+    };
+    if members.is_empty() {
+        "FALSE".into()
+    } else {
+        format!("{} IN ({})", key.name, list(members.map(|n| n.to_string())))
+    }
+}
+
+pub fn among(view: &View, keys: &[Key]) -> String {
+    let codecs = Codec::keys(view);
+    // A target may allow NULL in what is a key on the source, and IN never finds one.
+    if let ([codec], false) = (&codecs[..], keys.iter().any(|key| key.0.contains(&Value::Null))) {
+        let values = keys.iter().flat_map(|key| &key.0).map(|value| sought(codec, value));
+        return format!("{} IN ({})", codec.name, list(values));
+    }
+    format!("({})", keys.iter().map(|key| format!("({})", has_key(&codecs, key))).collect::<Vec<_>>().join(" OR "))
+}
+
+/// Finds a row by its index, as the server would in judging a duplicate.
+pub fn has_key(codecs: &[Codec], key: &Key) -> String {
+    let part = |(codec, value): (&Codec, &Value)| match value {
+        Value::Null => format!("{} IS NULL", codec.name),
+        value => format!("{} = {}", codec.name, sought(codec, value)),
+    };
+    codecs.iter().zip(&key.0).map(part).collect::<Vec<_>>().join(" AND ")
+}
+
+pub fn selects(codecs: &[Codec]) -> String {
+    list(codecs.iter().map(Codec::select))
+}
+
+/// SQL for one row's hash.
+pub fn row_hash(view: &View) -> String {
+    let digests = list(Codec::all(view).iter().map(Codec::digest));
+    let salted = format!("CRC32(CONCAT_WS('#', {digests})) * {}", view.hashing.salt);
+    match view.hashing.fold {
+        Fold::Xor => salted,
+        // The salt would factor out of a sum. Printing and hashing again does not.
+        Fold::Sum => format!("CRC32({salted})"),
+    }
+}
+
+pub fn checksum(view: &View) -> String {
+    match view.hashing.fold {
+        Fold::Xor => format!("COUNT(*), BIT_XOR({})", row_hash(view)),
+        Fold::Sum => format!("COUNT(*), COALESCE(SUM({}), 0)", row_hash(view)),
+    }
+}

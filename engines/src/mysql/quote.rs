@@ -1,0 +1,63 @@
+//! Names and values as SQL. Each literal means the same under every `sql_mode`.
+
+use proto::{Kind, TableName, Value};
+
+use super::column::{Base, Codec};
+
+pub fn ident(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn table(name: &TableName) -> String {
+    format!("{}.{}", ident(&name.database), ident(&name.table))
+}
+
+pub fn bytes(bytes: &[u8]) -> String {
+    format!("x'{}'", hex::encode_upper(bytes))
+}
+
+pub fn text(text: &str) -> String {
+    // The empty string is in hex too: MariaDB has a mode that reads '' as NULL.
+    if text.is_empty() || text.chars().any(|c| c == '\\' || c.is_control()) {
+        format!("_utf8mb4 {}", bytes(text.as_bytes()))
+    } else {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+}
+
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// The value to store in the column.
+pub fn stored(codec: &Codec, value: &Value) -> String {
+    match value {
+        Value::Null => "NULL".into(),
+        Value::Int(_) | Value::Decimal(_) => value.to_string(),
+        Value::Float(float) => format!("{:e}", float.0),
+        Value::Text(string) => text(string),
+        Value::Json(json) => text(json.text()),
+        Value::Bytes(raw) => match &codec.column.charset {
+            Some(_) if codec.kind == Kind::Bytes => format!("_utf8mb4 {}", bytes(raw)),
+            Some(charset) => format!("_{charset} {}", bytes(raw)),
+            None => bytes(raw),
+        },
+    }
+}
+
+/// The value to look up in the column's index, which may also find values that its collation calls equal.
+pub fn sought(codec: &Codec, value: &Value) -> String {
+    let literal = stored(codec, value);
+    match (&codec.base, value, &codec.column.charset, &codec.column.collation) {
+        // An ENUM sorts by position, but compares with a string by label.
+        (Base::Enum(labels), Value::Text(label), ..) if codec.column.order.is_some() => {
+            labels.iter().position(|known| known == label).map_or(0, |at| at + 1).to_string()
+        }
+        (_, Value::Text(string), Some(charset), _) if string.is_ascii() || charset == "utf8mb4" => literal,
+        // Without this, a character that the column cannot hold is an error.
+        (_, Value::Text(_) | Value::Bytes(_), Some(charset), Some(collation)) => {
+            format!("CONVERT({literal} USING {charset}) COLLATE {collation}")
+        }
+        _ => literal,
+    }
+}
