@@ -33,6 +33,8 @@ pub struct Catalog {
     pub partly_hidden: Vec<(Option<String>, String)>,
     /// Kinds of definition that the account may not list, by database.
     pub unseen: Vec<(String, &'static str)>,
+    /// The server takes a table's name in any letter case.
+    pub folds_case: bool,
 }
 
 /// Something with a definition and no rows: a view or a routine.

@@ -20,5 +20,10 @@ pub use plan::{Field, Plan, View};
 pub use span::Span;
 pub use value::{Float, Key, Kind, Row, Value};
 
+/// Locks a mutex whose data stays usable after a panic elsewhere.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
 /// The database that holds the built-in check's tables.
 pub const LEDGER_DATABASE: &str = "__tencentdb__";

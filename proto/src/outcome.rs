@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::{Checksum, Key, Span, Value};
 
 /// Ordered so that the verdict on a whole is the greatest of its parts'.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Consistent,
     Skipped,
+    #[default]
     Undecided,
     Inconsistent,
 }
@@ -129,10 +130,18 @@ pub struct Counts {
 
 impl Counts {
     pub fn count(&mut self, kind: DiffKind, copies: u64) {
+        *self.of(kind) += copies;
+    }
+
+    pub fn uncount(&mut self, kind: DiffKind, copies: u64) {
+        *self.of(kind) -= copies;
+    }
+
+    fn of(&mut self, kind: DiffKind) -> &mut u64 {
         match kind {
-            DiffKind::Missing => self.missing += copies,
-            DiffKind::Extra => self.extra += copies,
-            DiffKind::Changed => self.changed += copies,
+            DiffKind::Missing => &mut self.missing,
+            DiffKind::Extra => &mut self.extra,
+            DiffKind::Changed => &mut self.changed,
         }
     }
 
@@ -165,6 +174,8 @@ pub struct ChunkResult {
     pub counts: Counts,
     /// Extra rows that `--extra-rows ignore` left out.
     pub ignored: u64,
+    /// It stands for the rest of a table whose check ended early, and was not read.
+    pub is_uncut: bool,
     /// Why the chunk, or some of its rows, got no verdict.
     pub reason: Option<String>,
 }

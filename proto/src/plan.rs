@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, Hashing, Kind, Table, TableName};
+use crate::{Column, Hashing, Kind, RowHasher, Table, TableName, Value};
 
 /// A compared column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,11 @@ impl View {
         &self.table.columns[self.fields[field].column]
     }
 
+    /// The catalog's estimate, or a guess where it has none.
+    pub fn row_bytes(&self) -> u64 {
+        if self.table.row_bytes == 0 { 200 } else { self.table.row_bytes }
+    }
+
     pub fn key_names(&self) -> Vec<String> {
         (0..self.key_len).map(|field| self.column(field).name.clone()).collect()
     }
@@ -61,5 +66,17 @@ impl Plan {
 
     pub fn keyless(&self) -> bool {
         self.source.keyless
+    }
+
+    /// Equal for two plans if the chunks of one describe the other too: the same tables, columns and key.
+    pub fn fingerprint(&self) -> u64 {
+        let side = |view: &View| {
+            let table = &view.table;
+            let columns: Vec<_> =
+                table.columns.iter().map(|column| (&column.name, &column.declared, &column.collation)).collect();
+            serde_json::json!([table.name, table.identity, columns, view.key_names(), view.filter])
+        };
+        let all = serde_json::json!([side(&self.source), side(&self.target), self.ordered, self.partitions]);
+        RowHasher::hash([&Value::Text(all.to_string())], 0)
     }
 }

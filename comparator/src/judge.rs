@@ -1,0 +1,208 @@
+//! The verdict on single rows.
+//!
+//! The source was read at some moment between L and the fence P, and the target after it had applied all up
+//! to P and before the log's end H. So a correct target holds, for each key, the version current at P or one
+//! written in (P, H]. That is all the rule there is: a quiet row has one such version, a hot row several.
+//! It is wrong only if the window lacks a change or the fence passed early, which the caller must rule out.
+
+use std::collections::HashMap;
+
+use proto::{Change, Key, Position, Row, RowDiff, Value, View};
+
+use crate::history::{History, Image, Version};
+
+/// One look at some keys on both sides.
+pub struct Reading<'a> {
+    pub view: &'a View,
+    pub keys: &'a [Key],
+    pub source: &'a [Row],
+    /// Also the rows under the keys to which `changes` move them.
+    pub target: &'a [Row],
+    /// In (L, H], in commit order.
+    pub changes: &'a [(Position, Change)],
+    pub fence: Position,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Right,
+    /// More than one only where the target has the key more than once.
+    Wrong(Vec<RowDiff>),
+    /// The log leaves out a value that would decide it.
+    Unsure,
+    /// The key is right if the row is under this one.
+    Follow(Key),
+    /// The source has it more than once.
+    NoKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Match {
+    No,
+    Perhaps,
+    Yes,
+}
+
+/// One finding for each of `reading.keys`.
+pub fn judge(reading: &Reading<'_>) -> Vec<Finding> {
+    let (source, target) = (by_key(reading.source, reading.view.key_len), by_key(reading.target, reading.view.key_len));
+    let snapshot = reading.keys.iter().map(|key| match source.get(&key.0[..]) {
+        Some(rows) => (key.clone(), Version::Row(rows[0].values.iter().cloned().map(Some).collect())),
+        None => (key.clone(), Version::Absent),
+    });
+    let history = History::replay(snapshot, reading.changes, reading.fence);
+    let court = Court { view: reading.view, history, source, target };
+    reading.keys.iter().map(|key| court.finding(key)).collect()
+}
+
+type ByKey<'a> = HashMap<&'a [Value], Vec<&'a Row>>;
+
+fn by_key(rows: &[Row], key_len: usize) -> ByKey<'_> {
+    let mut found = ByKey::new();
+    for row in rows {
+        found.entry(&row.values[..key_len]).or_default().push(row);
+    }
+    found
+}
+
+struct Court<'a> {
+    view: &'a View,
+    history: History,
+    source: ByKey<'a>,
+    target: ByKey<'a>,
+}
+
+impl Court<'_> {
+    fn finding(&self, key: &Key) -> Finding {
+        let rows = |side: &'_ ByKey<'_>| side.get(&key.0[..]).map_or(0, Vec::len);
+        let in_filter =
+            |side: &ByKey<'_>| side.get(&key.0[..]).is_some_and(|rows| rows.iter().any(|row| row.in_filter));
+        if self.view.filter.is_some() && !in_filter(&self.source) && !in_filter(&self.target) {
+            return Finding::Right;
+        }
+        if rows(&self.source) > 1 {
+            return Finding::NoKey;
+        }
+        let versions = self.history.versions(key);
+        let mut held = self.target.get(&key.0[..]).cloned().unwrap_or_default();
+        held.sort_by_key(|row| best_match(versions, row));
+        let finding = match held.last() {
+            Some(row) => self.of_present(key, versions, row),
+            None => self.of_absent(key, versions),
+        };
+        match (finding, surplus(key, &held)) {
+            (finding, surplus) if surplus.is_empty() => finding,
+            (Finding::Wrong(diffs), surplus) => Finding::Wrong([diffs, surplus].concat()),
+            (_, surplus) => Finding::Wrong(surplus),
+        }
+    }
+
+    fn of_present(&self, key: &Key, versions: &[Version], row: &Row) -> Finding {
+        match best_match(versions, row) {
+            Match::Yes => Finding::Right,
+            Match::Perhaps => Finding::Unsure,
+            Match::No => Finding::Wrong(vec![difference(key, versions, &row.values)]),
+        }
+    }
+
+    fn of_absent(&self, key: &Key, versions: &[Version]) -> Finding {
+        if versions.contains(&Version::Absent) {
+            return Finding::Right;
+        }
+        let mut follow = None;
+        for version in versions {
+            if let Version::Moved(to, from) = version {
+                match self.trail(to, *from) {
+                    None => return Finding::Right,
+                    last => follow = last,
+                }
+            }
+        }
+        if let Some(key) = follow {
+            return Finding::Follow(key.clone());
+        }
+        // A target that holds only the filtered rows rightly drops one that leaves the filter.
+        let whole = images(versions).filter_map(|image| image.iter().cloned().collect::<Option<Vec<Value>>>()).last();
+        match whole.filter(|_| !self.may_leave_filter(versions)) {
+            Some(values) => Finding::Wrong(vec![RowDiff::new(key.clone(), Some(values), None)]),
+            None => Finding::Unsure,
+        }
+    }
+
+    /// Follows a row through its key changes. `None` if the target has it on the way, or it was deleted; else
+    /// its last key. Without this, a row that is missing would pass by changing its key.
+    fn trail<'a>(&'a self, mut key: &'a Key, mut from: usize) -> Option<&'a Key> {
+        // Each step goes forward in the log; the bound only guards against versions cut off at the fence.
+        for _ in 0..1000 {
+            let rest = self.history.versions(key).get(from..).unwrap_or_default();
+            let stay = rest.iter().take_while(|version| matches!(version, Version::Row(_))).count();
+            let held = self.target.get(&key.0[..]).map_or(&[][..], Vec::as_slice);
+            if held.iter().any(|row| best_match(&rest[..stay], row) == Match::Yes) {
+                return None;
+            }
+            match rest.get(stay) {
+                Some(Version::Moved(to, arrival)) => (key, from) = (to, *arrival),
+                Some(_) => return None,
+                None => break,
+            }
+        }
+        Some(key)
+    }
+
+    fn may_leave_filter(&self, versions: &[Version]) -> bool {
+        let Some(filter) = self.view.filter.as_ref().map(|filter| filter.to_lowercase()) else { return false };
+        let may_vary = |column: usize| match self.view.fields.iter().position(|field| field.column == column) {
+            Some(field) => {
+                images(versions).any(|image| Some(&image[field]) != images(versions).next().map(|first| &first[field]))
+            }
+            None => versions.len() > 1,
+        };
+        let columns = self.view.table.columns.iter().enumerate();
+        columns.filter(|(_, column)| filter.contains(&column.name.to_lowercase())).any(|(at, _)| may_vary(at))
+    }
+}
+
+fn images(versions: &[Version]) -> impl Iterator<Item = &Image> {
+    versions.iter().filter_map(|version| if let Version::Row(image) = version { Some(image) } else { None })
+}
+
+fn best_match(versions: &[Version], row: &Row) -> Match {
+    let field = |(known, value): (&Option<Value>, &Value)| match known {
+        Some(known) if known == value => Match::Yes,
+        Some(_) => Match::No,
+        None => Match::Perhaps,
+    };
+    let whole = |image: &Image| image.iter().zip(&row.values).map(field).min().unwrap_or(Match::Perhaps);
+    images(versions).map(whole).max().unwrap_or(Match::No)
+}
+
+/// What is wrong with a row that matches no version. A field that replication is rightly changing is left as
+/// the target has it, so that a repair never takes it back in time.
+fn difference(key: &Key, versions: &[Version], held: &[Value]) -> RowDiff {
+    let Some(latest) = images(versions).last() else { return RowDiff::new(key.clone(), None, Some(held.to_vec())) };
+    let latest: Vec<Value> =
+        latest.iter().zip(held).map(|(known, held)| known.as_ref().unwrap_or(held).clone()).collect();
+    let is_moving = |&at: &usize| {
+        let values = || images(versions).map(|image| image[at].as_ref());
+        values().any(|value| value != Some(&latest[at]))
+            && values().any(|value| value.is_none_or(|value| *value == held[at]))
+    };
+    let moving: Vec<usize> = (0..held.len()).filter(is_moving).collect();
+    let spared: Vec<Value> =
+        (0..held.len()).map(|at| if moving.contains(&at) { &held[at] } else { &latest[at] }.clone()).collect();
+    let (wanted, moving) = if spared == held { (latest, Vec::new()) } else { (spared, moving) };
+    RowDiff { moving, ..RowDiff::new(key.clone(), Some(wanted), Some(held.to_vec())) }
+}
+
+/// All but the last of the target's rows under one key, with equal ones together.
+fn surplus(key: &Key, held: &[&Row]) -> Vec<RowDiff> {
+    let Some((kept, rest)) = held.split_last().filter(|(_, rest)| !rest.is_empty()) else { return Vec::new() };
+    let mut rest: Vec<&Vec<Value>> = rest.iter().map(|row| &row.values).collect();
+    rest.sort();
+    let extra = |same: &[&Vec<Value>]| RowDiff {
+        copies: same.len() as u64,
+        held: same.len() as u64 + u64::from(*same[0] == kept.values),
+        ..RowDiff::new(key.clone(), None, Some(same[0].clone()))
+    };
+    rest.chunk_by(|a, b| a == b).map(extra).collect()
+}

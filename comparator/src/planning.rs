@@ -1,0 +1,142 @@
+//! Decides how a pair of tables is compared: columns, key, order and hash.
+
+use std::sync::Arc;
+
+use proto::{Column, Field, Fold, HashAt, Hashing, Index, Kind, Plan, Table, View};
+
+use crate::Selection;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PlanOptions {
+    /// The server hashes where it can, unless this says otherwise.
+    pub hash_at: HashAt,
+    pub salt: u32,
+    /// Compare which rows there are, and not their values.
+    pub keys_only: bool,
+}
+
+/// A column's position on the source and on the target.
+type Pair = (usize, usize);
+
+/// The error is the reason to skip the table.
+pub fn plan(selection: &Selection, source: &Table, target: &Table, options: PlanOptions) -> Result<Plan, String> {
+    if let Some(why) = source.unreadable.as_ref().or(target.unreadable.as_ref()) {
+        return Err(why.clone());
+    }
+    let name = &source.name;
+    let shared: Vec<Pair> = (source.columns.iter().enumerate())
+        .filter(|(_, column)| !selection.ignores(name, &column.name))
+        .filter_map(|(at, column)| Some((at, target.column(&selection.target_column(name, &column.name))?)))
+        .collect();
+    let key = choose_key(selection, source, target, &shared)?;
+    let compared = |&&(s, t): &&Pair| {
+        !key.contains(&(s, t))
+            && (key.is_empty() || !options.keys_only)
+            && selection.compares(name, &source.columns[s].name)
+            && !(source.columns[s].unstored && target.columns[t].unstored)
+    };
+    let pairs: Vec<Pair> = key.iter().chain(shared.iter().filter(compared)).copied().collect();
+    if pairs.is_empty() {
+        return Err("the two sides have no column to compare".into());
+    }
+    let columns = || pairs.iter().map(|&(s, t)| (&source.columns[s], &target.columns[t]));
+    let kinds = columns().map(|(s, t)| common_kind(s, t)).collect::<Result<Vec<Kind>, String>>()?;
+
+    let hashes_agree = columns().all(|(s, t)| s.hashed_as == t.hashed_as);
+    let (source_key, target_key): (Vec<usize>, Vec<usize>) = key.iter().copied().unzip();
+    let hashing = Hashing {
+        at: if hashes_agree { options.hash_at } else { HashAt::Client },
+        fold: if source.indexes.iter().any(|index| is_key_within(source, index, &source_key)) {
+            Fold::Xor
+        } else {
+            Fold::Sum
+        },
+        salt: options.salt | 1,
+    };
+    let view = |table: &Table, key: &[usize], side: fn(Pair) -> usize| {
+        let field = |((&pair, &kind), (s, t)): ((&Pair, &Kind), (&Column, &Column))| Field {
+            column: side(pair),
+            kind,
+            transcode: s.charset != t.charset,
+        };
+        Arc::new(View {
+            table: Table { definitions: Vec::new(), ..table.clone() },
+            fields: pairs.iter().zip(&kinds).zip(columns()).map(field).collect(),
+            key_len: if key.is_empty() { pairs.len() } else { key.len() },
+            keyless: key.is_empty(),
+            index: walkable_index(table, key).map(|index| index.name.clone()),
+            filter: selection.filter(name),
+            hashing,
+        })
+    };
+    let (source_view, target_view) =
+        (view(source, &source_key, |pair| pair.0), view(target, &target_key, |pair| pair.1));
+    let same_partitions = source.partitioning.is_some() && source.partitioning == target.partitioning;
+    Ok(Plan {
+        ordered: source_view.index.is_some()
+            && target_view.index.is_some()
+            && columns().take(key.len()).all(|(s, t)| s.order == t.order),
+        partitions: if same_partitions { source.partitions.clone() } else { Vec::new() },
+        // A server hashes JSON as text.
+        exact_hashes: hashing.at == HashAt::Client || !kinds.contains(&Kind::Json),
+        source: source_view,
+        target: target_view,
+    })
+}
+
+fn common_kind(source: &Column, target: &Column) -> Result<Kind, String> {
+    source.kind.zip(target.kind).and_then(|(a, b)| a.common(b)).ok_or_else(|| {
+        format!(
+            "column `{}` cannot be compared: it is {} on the source and {} on the target. Leave it out with --ignore-column",
+            source.name, source.declared, target.declared
+        )
+    })
+}
+
+/// Empty if the table has none.
+fn choose_key(selection: &Selection, source: &Table, target: &Table, shared: &[Pair]) -> Result<Vec<Pair>, String> {
+    let pair_of = |column: usize| {
+        let is_json =
+            |&&(s, t): &&Pair| [&source.columns[s], &target.columns[t]].iter().any(|c| c.kind == Some(Kind::Json));
+        shared.iter().find(|pair| pair.0 == column).filter(|pair| !is_json(pair)).copied()
+    };
+    if let Some(names) = selection.key(&source.name) {
+        let find = |name: &&str| {
+            source
+                .column(name)
+                .and_then(pair_of)
+                .ok_or_else(|| format!("--key names `{name}`, which is ignored, JSON, or not on both sides"))
+        };
+        return names.iter().map(find).collect();
+    }
+    let everything: Vec<usize> = (0..source.columns.len()).collect();
+    let keys = source.indexes.iter().filter(|index| is_key_within(source, index, &everything));
+    let keys =
+        keys.filter_map(|index| index.parts.iter().map(|part| pair_of(part.column?)).collect::<Option<Vec<Pair>>>());
+    // The first that both sides can walk; the primary key comes first.
+    let is_slow = |key: &Vec<Pair>| {
+        let (on_source, on_target): (Vec<usize>, Vec<usize>) = key.iter().copied().unzip();
+        walkable_index(source, &on_source).is_none() || walkable_index(target, &on_target).is_none()
+    };
+    Ok(keys.min_by_key(is_slow).unwrap_or_default())
+}
+
+/// A unique index that allows NULL is not a key.
+fn is_key_within(table: &Table, index: &Index, columns: &[usize]) -> bool {
+    index.unique
+        && index
+            .parts
+            .iter()
+            .all(|part| part.column.is_some_and(|at| columns.contains(&at) && !table.columns[at].nullable))
+}
+
+/// An index that begins with the key. A NULL would fall between ranges, so no key column may allow one.
+fn walkable_index<'a>(table: &'a Table, key: &[usize]) -> Option<&'a Index> {
+    let bounds = |&at: &usize| !table.columns[at].nullable && table.columns[at].order.is_some();
+    let begins_with_key = |index: &&Index| {
+        index.walkable
+            && index.parts.len() >= key.len()
+            && index.parts.iter().zip(key).all(|(part, &at)| part.column == Some(at) && part.prefix.is_none())
+    };
+    table.indexes.iter().find(begins_with_key).filter(|_| !key.is_empty() && key.iter().all(bounds))
+}

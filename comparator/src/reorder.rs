@@ -1,0 +1,123 @@
+//! Orders a table's updates so that none breaks a unique index on the way.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use proto::{Index, RowDiff, Value, View};
+
+/// The unique values that an update gives up and takes, as hashes, so that millions fit in memory.
+#[derive(Clone, Debug, Default)]
+pub struct Claims {
+    frees: Vec<u64>,
+    takes: Vec<u64>,
+}
+
+impl Claims {
+    /// `None` if the update cannot get in another's way. `view` is the target's.
+    pub fn of(view: &View, diff: &RowDiff) -> Option<Self> {
+        let (wanted, held) = (diff.source.as_ref()?, diff.target.as_ref()?);
+        let mut claims = Self::default();
+        for index in view.table.indexes.iter().filter(|index| index.unique) {
+            let fields = fields(view, index);
+            if fields.iter().any(|&(at, _)| wanted[at] != held[at]) {
+                claims.frees.extend(token(index, &fields, held));
+                claims.takes.extend(token(index, &fields, wanted));
+            }
+        }
+        (!claims.frees.is_empty() || !claims.takes.is_empty()).then_some(claims)
+    }
+}
+
+/// The compared fields of an index, each with its prefix length.
+fn fields(view: &View, index: &Index) -> Vec<(usize, usize)> {
+    let field = |column: Option<usize>| view.fields.iter().position(|field| Some(field.column) == column);
+    index.parts.iter().filter_map(|part| Some((field(part.column)?, part.prefix.unwrap_or(usize::MAX)))).collect()
+}
+
+/// Errs towards calling values equal, as a collation may: that only costs a needless `Lift`.
+fn token(index: &Index, fields: &[(usize, usize)], row: &[Value]) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    index.name.hash(&mut hasher);
+    for &(at, prefix) in fields {
+        match &row[at] {
+            Value::Null => return None,
+            Value::Text(text) => {
+                let text: String = text.chars().take(prefix).collect();
+                deunicode::deunicode(&text.to_lowercase()).to_lowercase().trim_end().hash(&mut hasher);
+            }
+            Value::Bytes(bytes) => bytes[..prefix.min(bytes.len())].hash(&mut hasher),
+            other => other.hash(&mut hasher),
+        }
+    }
+    Some(hasher.finish())
+}
+
+/// A step on the update with this index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    Mend(usize),
+    Lift(usize),
+    Restore(usize),
+}
+
+/// Each update comes after those that free what it takes. In a cycle, one row is lifted out meanwhile.
+pub fn reorder(updates: &[Claims]) -> Vec<Move> {
+    #[derive(Clone, Copy, PartialEq)]
+    enum State {
+        New,
+        Waiting,
+        Lifted,
+        Done,
+    }
+    let mut holders: HashMap<u64, Vec<usize>> = HashMap::new();
+    for (at, update) in updates.iter().enumerate() {
+        update.frees.iter().for_each(|token| holders.entry(*token).or_default().push(at));
+    }
+    let mut states = vec![State::New; updates.len()];
+    let mut moves = Vec::new();
+    for start in 0..updates.len() {
+        let mut path = vec![start];
+        while let Some(&at) = path.last().filter(|_| states[start] != State::Done) {
+            if states[at] == State::New {
+                states[at] = State::Waiting;
+            }
+            let blockers = updates[at].takes.iter().filter_map(|token| holders.get(token)).flatten();
+            match blockers.copied().find(|&other| other != at && matches!(states[other], State::New | State::Waiting)) {
+                Some(other) if states[other] == State::New => path.push(other),
+                Some(other) => {
+                    states[other] = State::Lifted;
+                    moves.push(Move::Lift(other));
+                }
+                None => {
+                    moves.push(if states[at] == State::Lifted { Move::Restore(at) } else { Move::Mend(at) });
+                    states[at] = State::Done;
+                    path.pop();
+                }
+            }
+        }
+    }
+    moves
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Move::*;
+    use super::*;
+
+    fn updates(changes: &[(u64, u64)]) -> Vec<Claims> {
+        changes.iter().map(|&(old, new)| Claims { frees: vec![old], takes: vec![new] }).collect()
+    }
+
+    #[test]
+    fn a_chain_needs_no_lift() {
+        assert_eq!(reorder(&updates(&[(1, 2), (2, 3), (3, 4)])), [Mend(2), Mend(1), Mend(0)]);
+    }
+
+    #[test]
+    fn a_cycle_lifts_one_row() {
+        assert_eq!(
+            reorder(&updates(&[(1, 2), (2, 3), (3, 1), (7, 7)])),
+            [Lift(0), Mend(2), Mend(1), Restore(0), Mend(3)]
+        );
+    }
+}

@@ -1,0 +1,246 @@
+//! Which tables, columns and rows the user asked for, and under which names the target has them.
+
+use proto::{Catalog, ErrorKind, Result, Table, TableName};
+use serde::{Deserialize, Serialize};
+
+use crate::pattern::{Pattern, Rename, Wild};
+
+/// The options as they were given. Reports repeat them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub rename: Vec<String>,
+    #[serde(rename = "where")]
+    pub filter: Vec<String>,
+    pub ignore_column: Vec<String>,
+    pub only_column: Vec<String>,
+    pub key: Vec<String>,
+    pub waive: Vec<String>,
+}
+
+type TableRules = Vec<(Pattern, String)>;
+
+#[derive(Clone, Debug)]
+pub struct Selection {
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
+    renames: Vec<Rename>,
+    filters: TableRules,
+    ignored: TableRules,
+    only: TableRules,
+    keys: TableRules,
+    waived: Vec<Wild>,
+}
+
+impl Selection {
+    pub fn new(rules: &Rules) -> Result<Self> {
+        let patterns =
+            |option, texts: &[String]| texts.iter().map(|text| Pattern::new(option, text)).collect::<Result<_>>();
+        let mut renames = rules.rename.iter().map(|text| Rename::new(text)).collect::<Result<Vec<_>>>()?;
+        // A table's own rule beats its database's.
+        renames.sort_by_key(|rename| std::cmp::Reverse(rename.depth()));
+        let filters = table_rules("where", "DB.TABLE=CONDITION", &rules.filter, |text| text.split_once('='))?;
+        if let Some((_, filter)) = filters.iter().find(|(_, filter)| !is_one_condition(filter)) {
+            let why =
+                format!("--where `{filter}` is not one condition. Close its quotes and parentheses, and leave out `;`");
+            return Err(ErrorKind::Setup.because(why));
+        }
+        let columns = |option, texts| table_rules(option, "DB.TABLE.COLUMN", texts, |text| text.rsplit_once('.'));
+        Ok(Self {
+            include: patterns("include", &rules.include)?,
+            exclude: patterns("exclude", &rules.exclude)?,
+            renames,
+            filters,
+            ignored: columns("ignore-column", &rules.ignore_column)?,
+            only: columns("only-column", &rules.only_column)?,
+            keys: table_rules("key", "DB.TABLE=COLUMN,COLUMN", &rules.key, |text| text.split_once('='))?,
+            waived: rules.waive.iter().map(|text| Wild::new("waive", text.trim())).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn includes(&self, name: &TableName) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+
+    pub fn reads_on_source(&self, database: &str) -> bool {
+        self.include.is_empty() || self.include.iter().any(|pattern| pattern.may_match_in(database))
+    }
+
+    pub fn reads_on_target(&self, database: &str) -> bool {
+        self.reads_on_source(database) || self.renames.iter().any(|rename| rename.may_lead_to(database))
+    }
+
+    /// Whether tables that the account cannot see there would have been checked.
+    pub fn is_open_in(&self, database: Option<&str>) -> bool {
+        let excluded =
+            database.is_some_and(|name| self.exclude.iter().any(|rule| rule.matches(&TableName::new(name, "\0"))));
+        !excluded && (self.include.is_empty() || self.include.iter().any(|pattern| pattern.is_open_in(database)))
+    }
+
+    pub fn target_name(&self, name: &TableName) -> TableName {
+        let renamed = self.renames.iter().find_map(|rename| rename.apply(&[&name.database, &name.table]));
+        match renamed.as_deref() {
+            Some([database]) => TableName::new(database, &name.table),
+            Some([database, table]) => TableName::new(database, table),
+            _ => name.clone(),
+        }
+    }
+
+    /// The name under which the source would have a table of the target, if that is one to check.
+    pub fn source_name(&self, target: &TableName) -> Option<TableName> {
+        let origins = self.renames.iter().filter_map(|rename| rename.origin(target));
+        origins.chain([target.clone()]).find(|name| self.includes(name) && self.target_name(name) == *target)
+    }
+
+    pub fn target_column(&self, table: &TableName, column: &str) -> String {
+        let rules = self.renames.iter().filter(|rename| rename.depth() == 3);
+        let renamed = rules.filter_map(|rename| rename.apply(&[&table.database, &table.table, column])?.pop()).next();
+        renamed.unwrap_or_else(|| column.to_owned())
+    }
+
+    pub fn filter(&self, table: &TableName) -> Option<String> {
+        match values(&self.filters, table).collect::<Vec<_>>()[..] {
+            [] => None,
+            [one] => Some(one.to_owned()),
+            ref several => Some(format!("({}\n)", several.join("\n) AND ("))),
+        }
+    }
+
+    pub fn key(&self, table: &TableName) -> Option<Vec<&str>> {
+        Some(values(&self.keys, table).next()?.split(',').map(str::trim).collect())
+    }
+
+    pub fn ignores(&self, table: &TableName, column: &str) -> bool {
+        values(&self.ignored, table).any(|name| same_column(name, column))
+    }
+
+    /// Whether the column is compared for its own sake, and not just as part of the key.
+    pub fn compares(&self, table: &TableName, column: &str) -> bool {
+        let mut only = values(&self.only, table).peekable();
+        !self.ignores(table, column) && (only.peek().is_none() || only.any(|name| same_column(name, column)))
+    }
+
+    pub fn waives(&self, table: &TableName, kind: &str, name: &str) -> bool {
+        let (short, full) = (format!("{table}:{kind}"), format!("{table}:{kind}:{name}"));
+        self.waived.iter().any(|rule| rule.matches(&full) || rule.matches(&short))
+    }
+
+    /// Refuses an option that names nothing: a typo must not pass for a clean check.
+    pub fn validate(&self, source: &Catalog, target: &Catalog) -> Result<()> {
+        let unmatched = |option: &str, text: &str, what: &str| {
+            Err(ErrorKind::Setup.because(format!(
+                "--{option} `{text}` matches no {what}. Check the spelling and letter case, and that the account may read it"
+            )))
+        };
+        // Each table of either side, under the source's name.
+        let of_target = target.tables.iter().filter_map(|table| Some((self.source_name(&table.name)?, table)));
+        let tables: Vec<(TableName, &Table)> =
+            source.tables.iter().map(|table| (table.name.clone(), table)).chain(of_target).collect();
+        let names = || tables.iter().map(|(name, _)| name).chain(source.objects.iter().map(|object| &object.name));
+        if let Some(pattern) = self.include.iter().find(|pattern| !names().any(|name| pattern.matches(name))) {
+            return unmatched("include", pattern.text(), "table");
+        }
+        let has = |pattern: &Pattern, column: Option<&str>| {
+            let fits = |table: &Table| column.is_none_or(|column| table.column(column.trim()).is_some());
+            tables.iter().any(|(name, table)| pattern.matches(name) && fits(table))
+        };
+        let is_read = |pattern: &&(Pattern, String)| {
+            pattern.0.text().split('.').next().is_some_and(|db| self.reads_on_source(db))
+        };
+        if let Some((pattern, _)) = self.filters.iter().filter(is_read).find(|(pattern, _)| !has(pattern, None)) {
+            return unmatched("where", pattern.text(), "table");
+        }
+        for (option, rules) in [("ignore-column", &self.ignored), ("only-column", &self.only), ("key", &self.keys)] {
+            for (pattern, columns) in rules.iter().filter(is_read) {
+                let mut columns = columns.split(|c| c == ',' && option == "key");
+                if let Some(column) = columns.find(|column| !has(pattern, Some(column))) {
+                    return unmatched(option, &format!("{}.{}", pattern.text(), column.trim()), "column");
+                }
+            }
+        }
+        let applies = |rename: &Rename, table: &Table| {
+            let path = |column| rename.apply(&[&table.name.database, &table.name.table, column]).is_some();
+            table.columns.iter().any(|column| path(&column.name))
+        };
+        let idle = |rename: &&Rename| {
+            rename.text.split(['.', '=']).next().is_some_and(|database| self.reads_on_source(database.trim()))
+                && !source.tables.iter().any(|table| applies(rename, table))
+        };
+        self.renames.iter().find(idle).map_or(Ok(()), |rename| unmatched("rename", &rename.text, "name on the source"))
+    }
+}
+
+fn values<'a>(rules: &'a TableRules, table: &TableName) -> impl Iterator<Item = &'a str> {
+    rules.iter().filter(|(pattern, _)| pattern.matches(table)).map(|(_, value)| value.as_str())
+}
+
+fn same_column(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
+
+fn table_rules(
+    option: &str,
+    form: &str,
+    texts: &[String],
+    split: impl Fn(&str) -> Option<(&str, &str)>,
+) -> Result<TableRules> {
+    let rule = |text: &String| match split(text) {
+        Some((table, value)) if table.contains('.') && !value.trim().is_empty() => {
+            Ok((Pattern::new(option, table)?, value.trim().to_owned()))
+        }
+        _ => Err(ErrorKind::Setup.because(format!("--{option} `{text}` is not understood. Write {form}"))),
+    };
+    texts.iter().map(rule).collect()
+}
+
+/// A filter that closed its own parentheses could reach outside the chunk.
+fn is_one_condition(filter: &str) -> bool {
+    let (mut depth, mut quote, mut chars) = (0, None, filter.chars());
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (Some('\'' | '"'), '\\') => drop(chars.next()),
+            (Some(open), c) => quote = (open != c).then_some(open),
+            (None, '\'' | '"' | '`') => quote = Some(c),
+            (None, '(') => depth += 1,
+            (None, ')') if depth > 0 => depth -= 1,
+            (None, ')' | ';') => return false,
+            (None, _) => {}
+        }
+    }
+    depth == 0 && quote.is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn strings(texts: &[&str]) -> Vec<String> {
+        texts.iter().map(|text| text.to_string()).collect()
+    }
+
+    #[test]
+    fn renames_go_both_ways() {
+        let rename = strings(&["shop = shop2", "shop.a=old.b", "shard_*.t_*=all.t", "x_*=y_*", "shop.a.Note=memo"]);
+        let selection = Selection::new(&Rules { rename, ..Rules::default() }).unwrap();
+        let name = |text: &str| text.split_once('.').map(|(database, table)| TableName::new(database, table)).unwrap();
+        for (source, target) in [("shop.c", "shop2.c"), ("shop.a", "old.b"), ("x_7.t", "y_7.t"), ("other.t", "other.t")]
+        {
+            assert_eq!(selection.target_name(&name(source)), name(target));
+            assert_eq!(selection.source_name(&name(target)), Some(name(source)));
+        }
+        assert_eq!(selection.target_name(&name("shard_1.t_2")), name("all.t"));
+        assert_eq!(selection.source_name(&name("shop.c")), None);
+        assert_eq!(selection.target_column(&name("shop.a"), "note"), "memo");
+    }
+
+    #[test]
+    fn a_filter_stays_inside_its_parentheses() {
+        assert!(is_one_condition(r"a = ')' OR (b = 'it''s; \' fine')"));
+        for filter in ["a) OR (b", "a; DROP TABLE t", "a = 'open", "(a"] {
+            assert!(!is_one_condition(filter), "{filter}");
+        }
+    }
+}

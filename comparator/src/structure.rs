@@ -1,0 +1,201 @@
+//! Differences in structure.
+
+use std::collections::BTreeMap;
+
+use proto::{Catalog, Definition, Object, StructureDiff, Table, TableName};
+
+use crate::{Selection, Subject};
+
+pub struct Structure<'a> {
+    pub selection: &'a Selection,
+    pub source: &'a Catalog,
+    pub target: &'a Catalog,
+    /// If not, only a table or a column that one side lacks counts.
+    pub full: bool,
+    /// The servers are different products, which print the same expression with different parentheses.
+    pub loose: bool,
+}
+
+impl Structure<'_> {
+    pub fn of_table(&self, subject: &Subject) -> Vec<StructureDiff> {
+        let (source, target) = match (&subject.source, &subject.target) {
+            (Some(source), Some(target)) if source.unreadable.is_some() || target.unreadable.is_some() => {
+                return Vec::new();
+            }
+            (Some(source), Some(target)) => (source, target),
+            (source, target) => {
+                let shown = |table: &Option<Table>| table.as_ref().map(|table| format!("TABLE {}", table.name));
+                // Never waived: its rows have not been checked.
+                let (kind, name) = ("table".into(), subject.name.table.clone());
+                return vec![StructureDiff { kind, name, source: shown(source), target: shown(target), waived: false }];
+            }
+        };
+        let name = &subject.name;
+        let (ours, mut theirs) = (self.definitions(subject, source), self.definitions(subject, target));
+        let mut diffs = Vec::new();
+        for ours in ours {
+            let wanted =
+                if ours.kind == "column" { self.selection.target_column(name, &ours.name) } else { ours.name.clone() };
+            let text = self.translated(&ours, source);
+            let named =
+                |other: &Definition| other.kind == ours.kind && other.name.to_lowercase() == wanted.to_lowercase();
+            // Servers make up these names, each in its own way.
+            let alike =
+                |other: &Definition| matches!(ours.kind, "check" | "foreign key") && self.same(&text, &other.text);
+            let found =
+                theirs.iter().position(alike).or_else(|| theirs.iter().position(named)).map(|at| theirs.remove(at));
+            if found.as_ref().is_none_or(|found| self.full && !self.same(&text, &found.text)) {
+                diffs.push(self.diff(name, ours.kind, &ours.name, Some(ours.text), found.map(|found| found.text)));
+            }
+        }
+        diffs.extend(theirs.into_iter().map(|extra| self.diff(name, extra.kind, &extra.name, None, Some(extra.text))));
+        diffs
+    }
+
+    /// Views and routines that differ.
+    pub fn of_objects(&self, ignore_extra: bool) -> Vec<(TableName, StructureDiff)> {
+        let mut pairs: BTreeMap<(TableName, &str), [Option<&Object>; 2]> = BTreeMap::new();
+        for object in self.source.objects.iter().filter(|object| self.selection.includes(&object.name)) {
+            pairs.entry((object.name.clone(), object.kind)).or_default()[0] = Some(object);
+        }
+        let by_target: BTreeMap<_, _> =
+            self.target.objects.iter().map(|object| ((&object.name, object.kind), object)).collect();
+        for ((name, kind), pair) in &mut pairs {
+            pair[1] = by_target.get(&(&self.selection.target_name(name), *kind)).copied();
+        }
+        for object in self.target.objects.iter().filter(|_| !ignore_extra) {
+            if let Some(name) = self.selection.source_name(&object.name) {
+                pairs.entry((name, object.kind)).or_default()[1] = Some(object);
+            }
+        }
+        let differing = pairs.into_iter().filter_map(|((name, kind), [source, target])| {
+            let same = match (source.map(|object| &object.text), target.map(|object| &object.text)) {
+                (Some(Some(source)), Some(Some(target))) => self.same(&self.with_tables_renamed(source, &name), target),
+                (Some(_), Some(_)) => true,
+                _ => !self.is_seen(&name, kind),
+            };
+            let shown = |object: Option<&Object>| {
+                object.map(|object| object.text.clone().unwrap_or_else(|| kind.to_uppercase()))
+            };
+            (!same).then(|| (name.clone(), self.diff(&name, kind, &name.table, shown(source), shown(target))))
+        });
+        differing.collect()
+    }
+
+    /// What could not be compared for lack of a privilege.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (side, catalog) in [("source", self.source), ("target", self.target)] {
+            let hidden = catalog.objects.iter().filter(|object| object.text.is_none()).map(|object| object.kind);
+            let mut kinds: Vec<&str> = catalog.unseen.iter().map(|(_, kind)| *kind).chain(hidden).collect();
+            kinds.sort_unstable();
+            kinds.dedup();
+            if !kinds.is_empty() {
+                notes.push(format!(
+                    "not compared, as the account on the {side} may not read them all: {} definitions. \
+                     `rowproof doctor --print-grants` lists the privileges",
+                    kinds.join(", ")
+                ));
+            }
+        }
+        notes
+    }
+
+    pub fn diff(
+        &self,
+        table: &TableName,
+        kind: &str,
+        name: &str,
+        source: Option<String>,
+        target: Option<String>,
+    ) -> StructureDiff {
+        let waived = self.selection.waives(table, kind, name);
+        StructureDiff { kind: kind.to_owned(), name: name.to_owned(), source, target, waived }
+    }
+
+    fn definitions(&self, subject: &Subject, table: &Table) -> Vec<Definition> {
+        let name = &subject.name;
+        let source_columns = subject.source.iter().flat_map(|source| &source.columns);
+        let left_out: Vec<String> = source_columns
+            .filter(|column| !self.selection.compares(name, &column.name))
+            .map(|column| self.selection.target_column(name, &column.name))
+            .collect();
+        let is_compared = |column: &String| {
+            let is_renamed = || {
+                let mut columns = subject.source.iter().flat_map(|source| &source.columns);
+                columns.any(|from| self.selection.target_column(name, &from.name) == *column)
+            };
+            !left_out.contains(column)
+                && (self.selection.compares(name, column) || (!self.selection.ignores(name, column) && is_renamed()))
+        };
+        let bare = |column: &proto::Column| Definition {
+            kind: "column",
+            name: column.name.clone(),
+            text: column.declared.clone(),
+            columns: vec![column.name.clone()],
+        };
+        let all = if self.full { table.definitions.clone() } else { table.columns.iter().map(bare).collect() };
+        all.into_iter().filter(|part| self.is_seen(name, part.kind) && part.columns.iter().all(is_compared)).collect()
+    }
+
+    fn is_seen(&self, name: &TableName, kind: &str) -> bool {
+        let hides = |catalog: &Catalog, database: &str| {
+            catalog.unseen.iter().any(|hidden| hidden.0 == database && hidden.1 == kind)
+        };
+        !hides(self.source, &name.database) && !hides(self.target, &self.selection.target_name(name).database)
+    }
+
+    /// The source's definition as the target should have it.
+    fn translated(&self, definition: &Definition, table: &Table) -> String {
+        let (own, parent) = definition.text.split_once(" REFERENCES ").unwrap_or((&definition.text, ""));
+        let mut text = self.with_columns_renamed(own, table);
+        if !parent.is_empty() {
+            let is_parent = |other: &&Table| {
+                other.name.database == table.name.database && parent.starts_with(&format!("`{}` ", other.name.table))
+            };
+            let renamed =
+                self.source.tables.iter().find(is_parent).map(|other| self.with_columns_renamed(parent, other));
+            text = format!(
+                "{text} REFERENCES {}",
+                self.with_tables_renamed(renamed.as_deref().unwrap_or(parent), &table.name)
+            );
+        }
+        text
+    }
+
+    fn with_columns_renamed(&self, text: &str, table: &Table) -> String {
+        map_names(text, |name| self.selection.target_column(&table.name, name))
+    }
+
+    /// Takes each quoted name for a table of `near`'s database, or, before a dot, for a database.
+    fn with_tables_renamed(&self, text: &str, near: &TableName) -> String {
+        map_names(text, |name| {
+            let as_table = self.selection.target_name(&TableName::new(&near.database, name)).table;
+            let is_database = as_table == name && text.contains(&format!("`{name}`.`"));
+            if is_database { self.selection.target_name(&TableName::new(name, "")).database } else { as_table }
+        })
+    }
+
+    fn same(&self, a: &str, b: &str) -> bool {
+        let bare = |text: &str| {
+            // Every other piece is inside a string literal.
+            let pieces = text.split('\'').enumerate();
+            pieces
+                .map(
+                    |(at, piece)| {
+                        if at % 2 == 0 { piece.replace(['(', ')', ' '], "").to_lowercase() } else { piece.into() }
+                    },
+                )
+                .collect::<Vec<String>>()
+        };
+        a == b || (self.loose && bare(a) == bare(b))
+    }
+}
+
+fn map_names(text: &str, rename: impl Fn(&str) -> String) -> String {
+    let pieces = text.split('`').enumerate();
+    pieces
+        .map(|(at, piece)| if at % 2 == 1 && !piece.is_empty() { rename(piece) } else { piece.to_owned() })
+        .collect::<Vec<_>>()
+        .join("`")
+}
