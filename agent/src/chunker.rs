@@ -1,0 +1,136 @@
+//! Cuts a table into chunks. Each starts where the last ended, and the outer ends are open, so together they
+//! hold every key that either side could have.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use engines::Database;
+use proto::{Key, Plan, Result, RowHasher, Span, Value};
+
+use crate::{Part, Sizer};
+
+/// Every so-manieth chunk, from a seeded start, which spreads the sample over the whole key range.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub percent: f64,
+    pub seed: u32,
+}
+
+impl Sample {
+    /// Small enough to make about 50 samples of a table.
+    pub fn chunk_rows(&self, plan: &Plan) -> u64 {
+        ((plan.source.table.estimated_rows as f64 * self.percent / 100.0 / 50.0) as u64).clamp(100, 20_000)
+    }
+}
+
+pub struct Chunker {
+    plan: Arc<Plan>,
+    sides: [Arc<dyn Database>; 2],
+    sizer: Arc<Sizer>,
+    todo: VecDeque<Span>,
+    part: Option<Part>,
+    /// The share of chunks to take, and the credit towards the next one.
+    sample: Option<(f64, f64)>,
+    has_yielded: bool,
+}
+
+impl Chunker {
+    /// What there is to check of a whole table.
+    pub fn everything(plan: &Plan, part: Option<Part>) -> Vec<Span> {
+        let of = |partition: &String| Span { partition: Some(partition.clone()), ..Span::default() };
+        let spans =
+            if plan.partitions.is_empty() { vec![Span::default()] } else { plan.partitions.iter().map(of).collect() };
+        match part {
+            Some(part) if !Part::stripes_by_integer(plan) => part.share(plan, spans),
+            _ => spans,
+        }
+    }
+
+    /// `sides` are the source and the target.
+    pub fn new(
+        plan: &Arc<Plan>,
+        sides: [Arc<dyn Database>; 2],
+        sizer: &Arc<Sizer>,
+        todo: Vec<Span>,
+        (part, sample): (Option<Part>, Option<Sample>),
+    ) -> Self {
+        let start = |seed| RowHasher::hash([&Value::Text(plan.name().to_string())], seed) as f64 / u64::MAX as f64;
+        Self {
+            plan: plan.clone(),
+            sides,
+            sizer: sizer.clone(),
+            todo: todo.into(),
+            part: part.filter(|_| Part::stripes_by_integer(plan)),
+            sample: sample.filter(|_| plan.ordered).map(|sample| (sample.percent / 100.0, start(sample.seed))),
+            has_yielded: false,
+        }
+    }
+
+    /// What has not been cut yet.
+    pub fn rest(&self) -> Vec<Span> {
+        self.todo.iter().cloned().collect()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.todo.is_empty()
+    }
+
+    /// After an error, it can be called again.
+    pub async fn next(&mut self) -> Result<Option<Span>> {
+        while let Some(span) = self.todo.front().cloned() {
+            let (chunk, rest) = match self.part {
+                Some(part) => self.cut_in_stripe(span, part).await?,
+                None => self.cut(span).await?,
+            };
+            self.todo.pop_front();
+            rest.into_iter().for_each(|rest| self.todo.push_front(rest));
+            if chunk.is_some() && self.is_sampled() {
+                self.has_yielded = true;
+                return Ok(chunk);
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_sampled(&mut self) -> bool {
+        let Some((share, credit)) = &mut self.sample else { return true };
+        *credit += *share;
+        let is_due = *credit >= 1.0;
+        *credit = credit.fract();
+        // No table passes unread.
+        is_due || (self.todo.is_empty() && !self.has_yielded)
+    }
+
+    async fn cut(&self, span: Span) -> Result<(Option<Span>, Option<Span>)> {
+        let bound = match self.plan.ordered {
+            true => self.sides[0].boundary(&self.plan.source, &span, self.sizer.rows()).await?,
+            false => None,
+        };
+        let (chunk, rest) = span.cut(bound);
+        Ok((Some(chunk), rest))
+    }
+
+    /// Goes to the first stripe in which either side has a row, and cuts there if it is this part's.
+    async fn cut_in_stripe(&self, span: Span, part: Part) -> Result<(Option<Span>, Option<Span>)> {
+        let [source, target] = &self.sides;
+        let firsts = tokio::try_join!(
+            source.boundary(&self.plan.source, &span, 1),
+            target.boundary(&self.plan.target, &span, 1)
+        )?;
+        let Some(first) = [firsts.0, firsts.1].iter().flatten().filter_map(Key::leading_int).min() else {
+            return Ok((None, None));
+        };
+        let (stripe, below, last) = part.integer_stripe(first);
+        let int = |bound: &Option<Key>| bound.as_ref().and_then(Key::leading_int);
+        let ends_inside = int(&span.upper).is_some_and(|upper| upper <= last);
+        let (mut inside, after) = span.clone().cut((!ends_inside).then(|| Key::int(last)));
+        if !part.owns(&self.plan, stripe) {
+            return Ok((None, after));
+        }
+        if int(&inside.lower) <= below {
+            inside.lower = below.map(Key::int);
+        }
+        let (chunk, rest) = self.cut(inside).await?;
+        Ok((chunk, rest.map(|rest| Span { upper: span.upper, ..rest }).or(after)))
+    }
+}

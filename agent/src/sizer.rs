@@ -1,0 +1,43 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use proto::View;
+
+const AIM: Duration = Duration::from_millis(500);
+const MAX_ROWS: u64 = 500_000;
+const FIRST_BYTES: u64 = 4 << 20;
+
+/// How many rows a table's next chunk gets, so that reading it takes about half a second.
+pub struct Sizer {
+    rows: AtomicU64,
+    most: u64,
+    fixed: bool,
+}
+
+impl Sizer {
+    /// `most` is what the rate limits allow in one chunk.
+    pub fn new(view: &View, fixed: Option<u64>, most: Option<u64>) -> Self {
+        let most = most.unwrap_or(MAX_ROWS).clamp(1, MAX_ROWS);
+        let first = (FIRST_BYTES / view.row_bytes()).clamp(1, most.min(20_000));
+        Self { rows: AtomicU64::new(fixed.unwrap_or(first)), most, fixed: fixed.is_some() }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows.load(Ordering::Relaxed)
+    }
+
+    pub fn observe(&self, rows: u64, took: Duration) {
+        // A table's last, short chunk says little of its speed.
+        if !self.fixed && (rows >= self.rows() / 8 || took > AIM) && rows > 0 {
+            let ideal = (rows as f64 * AIM.div_duration_f64(took.max(Duration::from_millis(1)))) as u64;
+            self.rows.store(ideal.clamp(1, (rows * 8).min(self.most)), Ordering::Relaxed);
+        }
+    }
+
+    /// After a chunk of `rows` ran into the time limit. This overrides a fixed size too.
+    pub fn shrink(&self, rows: u64) -> u64 {
+        let smaller = (rows / 4).max(1);
+        self.rows.fetch_min(smaller, Ordering::Relaxed);
+        smaller
+    }
+}

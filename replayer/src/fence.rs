@@ -1,0 +1,159 @@
+//! Waits until the target has applied all that the source had at some moment.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use engines::{Clock, Ledger, Progress, Replica};
+use proto::{ErrorKind, Point, Position, Result, lock};
+use tokio::sync::Mutex as AsyncMutex;
+
+pub enum FenceKind {
+    /// Exact.
+    Replica(Arc<dyn Replica>),
+    /// A heartbeat row shows up on the target. Parallel appliers may bring it up to this much early.
+    Row(Arc<dyn Ledger>, Duration),
+    /// Nothing tells; the target is taken to be at most `--max-lag` behind.
+    None,
+}
+
+/// A moment on the source, for the target to reach.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    /// `None` for a source that cannot tell its position.
+    pub point: Option<Point>,
+    /// How long after passing the fence the target may still lack a write from before this moment.
+    pub slack: Duration,
+    beat: Option<u64>,
+    pub issued: Instant,
+}
+
+impl Ticket {
+    pub fn position(&self) -> Position {
+        self.point.as_ref().map(|point| point.position).unwrap_or_default()
+    }
+
+    /// Whether passing the fence says nothing of the target.
+    pub fn is_blind(&self) -> bool {
+        self.beat.is_none() && !self.slack.is_zero()
+    }
+}
+
+pub struct Fence {
+    kind: FenceKind,
+    clock: Option<Arc<dyn Clock>>,
+    max_lag: Duration,
+    /// The last barrier and when it began. Callers take turns, and share one that began after they asked.
+    barrier: AsyncMutex<Option<(Instant, Point)>>,
+    /// Callers take turns at asking each server, so that many waiters need no more connections than one.
+    source_turn: AsyncMutex<()>,
+    target_turn: AsyncMutex<()>,
+    /// A ticket that did not pass in time. Until it does, nobody waits again.
+    overdue: Mutex<Option<Ticket>>,
+    lag: Mutex<Duration>,
+}
+
+impl Fence {
+    pub fn new(kind: FenceKind, clock: Option<Arc<dyn Clock>>, max_lag: Duration) -> Self {
+        let (barrier, source_turn, target_turn, overdue, lag) = Default::default();
+        Self { kind, clock, max_lag, barrier, source_turn, target_turn, overdue, lag }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.kind {
+            FenceKind::Replica(_) => "replica",
+            FenceKind::Row(..) => "row",
+            FenceKind::None => "none",
+        }
+    }
+
+    /// How long the target has lately taken to pass; `None` if that cannot be known.
+    pub fn lag(&self) -> Option<Duration> {
+        let overdue = lock(&self.overdue).as_ref().map(|ticket| ticket.issued.elapsed());
+        (!matches!(self.kind, FenceKind::None)).then(|| overdue.unwrap_or_else(|| *lock(&self.lag)))
+    }
+
+    /// A point at or after all that any reader of the source has seen, up to which all is visible.
+    pub async fn barrier(&self) -> Result<Option<Point>> {
+        let Some(clock) = &self.clock else { return Ok(None) };
+        let asked = Instant::now();
+        let mut last = self.barrier.lock().await;
+        if last.as_ref().is_none_or(|(began, _)| *began < asked) {
+            let (began, point) = (Instant::now(), clock.barrier().await?);
+            if last.as_ref().is_some_and(|(_, last)| point.position < last.position) {
+                return Err(ErrorKind::Gap.because("source: its log has been reset"));
+            }
+            *last = Some((began, point));
+        }
+        Ok(last.as_ref().map(|(_, point)| point.clone()))
+    }
+
+    /// At or after all that the target has seen.
+    pub async fn end(&self) -> Result<Position> {
+        let Some(clock) = &self.clock else { return Ok(Position::default()) };
+        let _turn = self.source_turn.lock().await;
+        clock.end().await
+    }
+
+    pub async fn ticket(&self) -> Result<Ticket> {
+        let point = self.barrier().await?;
+        let (slack, beat) = match &self.kind {
+            FenceKind::Replica(_) => (Duration::ZERO, None),
+            FenceKind::Row(ledger, early) => match ledger.beat().await? {
+                Some((beat, _)) => (*early, Some(beat)),
+                None => (self.max_lag, None),
+            },
+            FenceKind::None => (self.max_lag, None),
+        };
+        Ok(Ticket { point, slack, beat, issued: Instant::now() })
+    }
+
+    /// Fails with `ErrorKind::Lag` after `--max-lag`, or at once while an earlier ticket is overdue.
+    pub async fn pass(&self, ticket: &Ticket) -> Result<()> {
+        let since = Instant::now();
+        loop {
+            let Progress::Behind(trouble) = self.progress(ticket).await? else {
+                *lock(&self.lag) = since.elapsed();
+                return Ok(());
+            };
+            self.ensure_moving().await?;
+            let waited = since.elapsed();
+            if waited >= self.max_lag {
+                lock(&self.overdue).get_or_insert_with(|| ticket.clone());
+                return Err(self.too_late(trouble));
+            }
+            let known = *lock(&self.lag);
+            *lock(&self.lag) = waited.max(known);
+            tokio::time::sleep((waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(100))).await;
+        }
+    }
+
+    /// Fails while a ticket is overdue, which spares the source a read that nothing could be compared with.
+    pub async fn ensure_moving(&self) -> Result<()> {
+        let Some(overdue) = lock(&self.overdue).clone() else { return Ok(()) };
+        match self.progress(&overdue).await? {
+            Progress::Behind(trouble) => Err(self.too_late(trouble)),
+            Progress::Applied => {
+                *lock(&self.overdue) = None;
+                Ok(())
+            }
+        }
+    }
+
+    async fn progress(&self, ticket: &Ticket) -> Result<Progress> {
+        let _turn = self.target_turn.lock().await;
+        match (&self.kind, &ticket.point, ticket.beat) {
+            (FenceKind::Replica(replica), Some(point), _) => replica.progress(point).await,
+            (FenceKind::Row(ledger, _), _, Some(beat)) if ledger.last_beat_on_target().await? < beat => {
+                let why =
+                    "the heartbeat row has not arrived. If the task does not carry __tencentdb__, use --fence none";
+                Ok(Progress::Behind(Some(why.into())))
+            }
+            _ => Ok(Progress::Applied),
+        }
+    }
+
+    fn too_late(&self, trouble: Option<String>) -> proto::Error {
+        let trouble = trouble.unwrap_or_else(|| "let it catch up, or raise --max-lag".into());
+        ErrorKind::Lag.because(format!("the target is more than {:?} behind (--max-lag): {trouble}", self.max_lag))
+    }
+}

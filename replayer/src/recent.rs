@@ -1,0 +1,71 @@
+//! What changed lately, in fixed memory. It serves where the fence does not tell how far the target has come.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use proto::{Key, TableName};
+
+const SLOTS: usize = 1 << 20;
+const TICK: Duration = Duration::from_millis(100);
+const WITNESSES: usize = 200;
+const WITNESSES_PER_MAX_LAG: u32 = 40;
+
+/// A row that was written lately. If the target has it, replication has come at least that far.
+#[derive(Clone, Debug)]
+pub struct Witness {
+    pub table: TableName,
+    pub key: Key,
+    pub written: Instant,
+}
+
+pub struct Recent {
+    start: Instant,
+    hasher: RandomState,
+    /// When a key with this hash last changed, in ticks since `start`. A collision only makes a row seem busier.
+    slots: Vec<u32>,
+    witnesses: VecDeque<Witness>,
+    spacing: Duration,
+}
+
+impl Recent {
+    pub fn new(max_lag: Duration) -> Self {
+        Self {
+            start: Instant::now(),
+            hasher: RandomState::new(),
+            slots: vec![0; SLOTS],
+            witnesses: VecDeque::new(),
+            spacing: max_lag / WITNESSES_PER_MAX_LAG,
+        }
+    }
+
+    pub fn note<'a>(&mut self, table: &TableName, keys: impl Iterator<Item = &'a Key>) {
+        let tick = self.start.elapsed().div_duration_f64(TICK).ceil() as u32;
+        let base = self.hasher.hash_one(table);
+        for key in keys {
+            self.slots[(base ^ self.hasher.hash_one(key)) as usize % SLOTS] = tick;
+        }
+    }
+
+    /// No earlier than the last change to the row, or than the start.
+    pub fn last_change(&self, table: &TableName, key: &Key) -> Instant {
+        self.start + TICK * self.slots[(self.hasher.hash_one(table) ^ self.hasher.hash_one(key)) as usize % SLOTS]
+    }
+
+    pub fn offer_witness(&mut self, table: &TableName, key: &Key) {
+        let is_due = self.witnesses.back().is_none_or(|last| last.written.elapsed() >= self.spacing);
+        // A hot row is a poor witness, so it keeps one place only.
+        if is_due && !self.witnesses.iter().any(|known| known.key == *key && known.table == *table) {
+            self.witnesses.push_back(Witness { table: table.clone(), key: key.clone(), written: Instant::now() });
+            if self.witnesses.len() > WITNESSES {
+                self.witnesses.pop_front();
+            }
+        }
+    }
+
+    /// Oldest first: the last few that are older than `age`, and all since.
+    pub fn witnesses(&self, age: Duration) -> Vec<Witness> {
+        let due = self.witnesses.partition_point(|witness| witness.written.elapsed() >= age);
+        self.witnesses.iter().skip(due.saturating_sub(3)).cloned().collect()
+    }
+}
