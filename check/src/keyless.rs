@@ -1,0 +1,155 @@
+//! The verdict in a table with no key, where a row cannot be read by itself: each look lists them all.
+//!
+//! A value that is equal in any look is settled. The exception is a missing value that then leaves the source:
+//! it may be a lost row that was updated, so all that differs in that look is suspected afresh.
+
+use std::time::{Duration, Instant};
+
+use comparator::{Copies, Tallies};
+use proto::{Result, RowDiff, Span};
+use replayer::Changes;
+use serde::{Deserialize, Serialize};
+
+use crate::Spool;
+use crate::chunk::Checked;
+use crate::listing::{Group, Groups};
+use crate::look::{Depth, Look};
+use crate::pipeline::TableCheck;
+use crate::proof::{NO_FENCE, NO_LOG, TWINS, grown};
+
+const MOST_LOOKS: u32 = 16;
+
+#[derive(Serialize, Deserialize)]
+struct Suspect {
+    group: Group,
+    /// It differed in the look before, too.
+    is_old: bool,
+    /// For how many looks it has had these counts, and since how long after the first look.
+    looks: u32,
+    since: Duration,
+}
+
+/// What one look made of the suspects.
+#[derive(Default)]
+struct Round {
+    checked: Checked,
+    suspects: Spool<Suspect>,
+    /// Suspects that were there before and only need more time, and the longest that one needs.
+    waiting: u64,
+    wait: Duration,
+    is_unsure: bool,
+}
+
+impl TableCheck {
+    pub async fn settle_copies(&self, number: u64, span: &Span, mut look: Look, mut groups: Groups) -> Result<Checked> {
+        let (checker, first) = (&self.checker, look.source_read);
+        let (mut earlier, mut patience, mut strikes) = (None, Duration::ZERO, 0);
+        for looks in 1.. {
+            let mut round = self.round(span, &look, groups, earlier.as_ref(), first).await?;
+            let counts = round.checked.result.counts;
+            if counts.differing() > 0 && !checker.target_is_moving(&look.ticket).await? {
+                (round.waiting, round.wait) = (1, Duration::from_secs(1));
+            }
+            strikes += u32::from(round.is_unsure);
+            let is_done = counts.undecided == 0 || strikes > checker.settings.rechecks;
+            if (is_done && round.waiting == 0) || looks >= MOST_LOOKS {
+                return Ok(round.checked);
+            }
+            if round.is_unsure {
+                tokio::time::sleep(checker.settings.recheck_interval).await;
+            }
+            (earlier, patience) = (Some(round.suspects), grown(patience, round.wait));
+            self.admit(look.source.count).await?;
+            look = self.look(number, span, Depth::Rows, patience).await?;
+            let Some(next) = look.groups.take() else { break };
+            groups = next;
+        }
+        Err(proto::ErrorKind::Query.because("the chunk's rows could not be listed"))
+    }
+
+    async fn round(
+        &self,
+        span: &Span,
+        look: &Look,
+        mut groups: Groups,
+        earlier: Option<&Spool<Suspect>>,
+        first: Instant,
+    ) -> Result<Round> {
+        let (checker, plan) = (&self.checker, &self.plan);
+        let changes = match look.window.as_ref().filter(|_| !plan.source.table.unlogged) {
+            Some(window) => window.changes(look.start, look.end).await?,
+            None => Changes { list: Vec::new(), doubt: Some(NO_LOG) },
+        };
+        let partial = plan.source.filter.is_some() || span.partition.is_some();
+        let mut tallies = Tallies::new(&changes.list, look.ticket.position(), partial);
+        let (differing, vanished) = join(&mut groups, earlier, &mut tallies, look.source_read - first)?;
+
+        let mut round = Round { checked: Checked::of(look), is_unsure: vanished, ..Round::default() };
+        let slack = checker.slack(&look.ticket);
+        for suspect in differing.iter() {
+            let suspect = suspect?;
+            let Group { key, source, target } = &suspect.group;
+            let verdict = tallies.verdict(key, source.count, target.count);
+            if checker.settings.ignore_extra && target.count > source.count {
+                round.checked.ignore(&suspect.group, self);
+                continue;
+            }
+            if verdict == Copies::Right || (earlier.is_some() && !suspect.is_old && !vanished) {
+                round.checked.set_aside(&suspect.group, self);
+                continue;
+            }
+            let is_hot = tallies.is_hot(key);
+            let (written, why) = match (changes.doubt, &checker.follower) {
+                _ if verdict == Copies::Unsure => (None, TWINS),
+                (Some(why), _) => ((!is_hot).then_some(first + suspect.since), why),
+                (None, _) if is_hot => ((slack == look.ticket.slack).then_some(look.ticket.issued), NO_FENCE),
+                (None, follower) => {
+                    (follower.as_ref().map(|log| log.quiet_since(plan.name(), key).min(look.ticket.issued)), NO_FENCE)
+                }
+            };
+            let rest = written.map(|written| slack.saturating_sub(look.target_read.saturating_duration_since(written)));
+            let has_enough_looks = changes.doubt.is_none() || suspect.looks > 1 + checker.settings.rechecks.min(1);
+            if rest == Some(Duration::ZERO) && has_enough_looks {
+                round.checked.convict(&RowDiff::of_copies(key.clone(), source.count, target.count), self)?;
+            } else {
+                round.checked.leave_open(source.count.abs_diff(target.count), why.to_owned());
+                round.is_unsure |= rest.is_none() || (suspect.is_old && suspect.looks == 1 && changes.doubt.is_some());
+                round.waiting += u64::from(rest.is_some() && (earlier.is_none() || suspect.looks > 1));
+                round.wait = round.wait.max(rest.filter(|_| !is_hot).unwrap_or(slack));
+            }
+            round.suspects.push(&suspect)?;
+        }
+        Ok(round)
+    }
+}
+
+/// The groups that differ, each with its past, and whether a missing row has left the source.
+fn join(
+    groups: &mut Groups,
+    earlier: Option<&Spool<Suspect>>,
+    tallies: &mut Tallies<'_>,
+    now: Duration,
+) -> Result<(Spool<Suspect>, bool)> {
+    let is_missing = |suspect: &Suspect| suspect.group.source.count > suspect.group.target.count;
+    let mut earlier = earlier.into_iter().flat_map(Spool::iter);
+    let (mut next, mut differing, mut vanished) = (earlier.next().transpose()?, Spool::default(), false);
+    while let Some(group) = groups.next()? {
+        tallies.note(&group.key, group.source.count, group.target.count);
+        let mut old = None;
+        while let Some(suspect) = next.take_if(|suspect| suspect.group.key <= group.key) {
+            let stays = suspect.group.key == group.key;
+            vanished |= is_missing(&suspect) && (!stays || group.source.count < suspect.group.source.count);
+            old = stays.then_some(suspect);
+            next = earlier.next().transpose()?;
+        }
+        if group.differs() {
+            let steady = old.as_ref().filter(|old| old.group == group);
+            let (looks, since) = steady.map_or((1, now), |old| (old.looks + 1, old.since));
+            differing.push(&Suspect { group, is_old: old.is_some(), looks, since })?;
+        }
+    }
+    for suspect in next.map(Ok).into_iter().chain(earlier) {
+        vanished |= is_missing(&suspect?);
+    }
+    Ok((differing, vanished))
+}

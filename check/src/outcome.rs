@@ -1,0 +1,85 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent::Pause;
+use engines::Identity;
+use proto::{Checksum, ChunkResult, Counts, Error, Plan, Point, RowDiff, StructureDiff, TableName, Verdict};
+
+/// Is told what the check is doing, for metrics and progress.
+pub trait Observer: Send + Sync {
+    fn chunk(&self, _chunk: &ChunkResult, _took: Duration) {}
+
+    /// Rows read by their keys, outside any chunk.
+    fn rows(&self, _count: u64) {}
+
+    fn paused(&self, _why: Pause, _time: Duration) {}
+
+    fn error(&self, _error: &Error) {}
+}
+
+/// How a run goes about it, for the report.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub method: &'static str,
+    pub fence: &'static str,
+    /// The source and the target.
+    pub servers: [Identity; 2],
+    /// Why this method, and what could not be used.
+    pub notes: Vec<String>,
+    /// Every chunk is read after this point.
+    pub start: Option<Point>,
+}
+
+/// The result for a table, or for a view or routine that differs.
+#[derive(Clone, Debug, Default)]
+pub struct TableResult {
+    pub name: TableName,
+    pub target_name: TableName,
+    pub plan: Option<Arc<Plan>>,
+    /// Why its rows were not compared.
+    pub skipped: Option<String>,
+    /// Why it has no verdict, beyond what its chunks say.
+    pub undecided: Option<String>,
+    pub structure: Vec<StructureDiff>,
+    /// In the order in which they were cut.
+    pub chunks: Vec<ChunkResult>,
+    /// The first of the differing rows.
+    pub rows: Vec<RowDiff>,
+}
+
+impl TableResult {
+    pub fn of(name: &TableName, target_name: &TableName) -> Self {
+        Self { name: name.clone(), target_name: target_name.clone(), ..Self::default() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let own = [
+            (self.skipped.is_some(), Verdict::Skipped),
+            (self.undecided.is_some(), Verdict::Undecided),
+            (self.structure.iter().any(|diff| !diff.waived), Verdict::Inconsistent),
+        ];
+        let own = own.into_iter().filter(|(holds, _)| *holds).map(|(_, verdict)| verdict);
+        own.chain(self.chunks.iter().map(ChunkResult::verdict)).max().unwrap_or(Verdict::Consistent)
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        let of_chunks = || self.chunks.iter().find_map(|chunk| chunk.reason.as_deref());
+        self.undecided.as_deref().or(self.skipped.as_deref()).or_else(of_chunks)
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.chunks.iter().for_each(|chunk| counts += chunk.counts);
+        counts
+    }
+
+    /// The whole table's checksum on the source and on the target. They cover the same rows.
+    pub fn checksums(&self) -> [Checksum; 2] {
+        let mut sums = [Checksum::default(); 2];
+        for (plan, chunk) in self.plan.iter().flat_map(|plan| self.chunks.iter().map(move |chunk| (plan, chunk))) {
+            sums[0].add(chunk.source, plan.source.hashing.fold);
+            sums[1].add(chunk.target, plan.source.hashing.fold);
+        }
+        sums
+    }
+}

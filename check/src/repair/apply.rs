@@ -1,0 +1,154 @@
+//! Mends the target while replication runs.
+//!
+//! Each transaction's rows are judged again, behind the fence, just before it. Each statement then changes its
+//! row only if the row still holds what that look saw. So a replicated write that lands in between wins, and
+//! one that lands later is applied on top.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use engines::Writer;
+use proto::{DiffKind, ErrorKind, Field, Key, Plan, Result, RowDiff, Step, Verdict, View};
+
+use super::transactions;
+use crate::settle::{Case, Ruling};
+use crate::table::Work;
+use crate::{Checker, Job, Resumption, Spool, TableResult};
+
+/// A row that changes under the repair is left for the next round.
+const ROUNDS: usize = 4;
+
+/// Must have made the statements that undo a transaction durable when it returns.
+pub type Undo<'a> = &'a mut (dyn FnMut(Vec<String>) -> Result<()> + Send);
+
+pub struct Mender<'a> {
+    checker: Arc<Checker>,
+    writer: Box<dyn Writer>,
+    undo: Undo<'a>,
+    /// How many more rows may be changed.
+    allowance: u64,
+    pub changed: u64,
+}
+
+impl Checker {
+    /// The differences in `from`'s spans as they are now, with all their values. Writes nothing.
+    pub async fn find_again(
+        self: &Arc<Self>,
+        job: &Job,
+        from: Option<Resumption>,
+    ) -> Result<(TableResult, Spool<RowDiff>)> {
+        let found = self.check_table(job.clone(), Work { from, ..Work::default() }).await?;
+        Ok(found.unwrap_or_else(|| (TableResult::of(&job.name, &job.target_name), Spool::default())))
+    }
+}
+
+impl<'a> Mender<'a> {
+    pub async fn new(checker: &Arc<Checker>, unlogged: bool, max_rows: u64, undo: Undo<'a>) -> Result<Self> {
+        let writer = checker.link.target.writer(unlogged).await?;
+        Ok(Self { checker: checker.clone(), writer, undo, allowance: max_rows, changed: 0 })
+    }
+
+    /// Mends what `Checker::find_again` found, and returns what a check of the same chunks finds afterwards.
+    pub async fn mend(
+        &mut self,
+        job: &Job,
+        (mut result, mut diffs): (TableResult, Spool<RowDiff>),
+    ) -> Result<TableResult> {
+        for _ in 0..ROUNDS {
+            let Some(plan) =
+                result.plan.clone().filter(|_| !diffs.is_empty() && result.counts().differing() <= self.allowance)
+            else {
+                break;
+            };
+            let mut all = Vec::new();
+            transactions(&plan, &diffs, |steps| Ok(all.push(steps)))?;
+            let mut refusal = None;
+            for steps in all {
+                match self.transact(&plan, steps).await {
+                    Err(error) if error.kind == ErrorKind::Query => refusal = Some(error),
+                    other => other?,
+                }
+            }
+            let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent);
+            let again = Resumption {
+                fingerprint: plan.fingerprint(),
+                again: failed.map(|chunk| chunk.span.clone()).collect(),
+                ..Resumption::default()
+            };
+            (result, diffs) = self.checker.find_again(job, Some(again)).await?;
+            result.undecided = result.undecided.or(refusal.filter(|_| !diffs.is_empty()).map(|error| error.message));
+        }
+        Ok(result)
+    }
+
+    async fn transact(&mut self, plan: &Plan, steps: Vec<Step>) -> Result<()> {
+        let steps = if plan.keyless() { steps } else { self.judged_again(plan, steps).await? };
+        let inverses = self.inverses(plan, &steps).await?;
+        // The versions to be written may be later than the look's fence: the target must have had those too.
+        self.checker.catch_up().await?;
+        let dialect = self.checker.link.target.dialect();
+        let (mut undo, mut changed) = (Vec::new(), 0);
+        self.writer.begin().await?;
+        for (step, inverse) in steps.iter().zip(inverses) {
+            if self.writer.run(&dialect.statements(&plan.target, step)).await? > 0 {
+                changed += if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
+                undo.push(inverse);
+            }
+        }
+        if !undo.is_empty() {
+            (self.undo)(undo.into_iter().rev().flatten().collect())?;
+        }
+        self.writer.commit().await?;
+        (self.changed, self.allowance) = (self.changed + changed, self.allowance.saturating_sub(changed));
+        Ok(())
+    }
+
+    /// The steps whose rows still differ in the same way, with their present values.
+    async fn judged_again(&self, plan: &Plan, steps: Vec<Step>) -> Result<Vec<Step>> {
+        let mut keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
+        keys.sort();
+        keys.dedup();
+        let cases = keys.into_iter().map(|key| Case::new(key, None)).collect();
+        let rulings: HashMap<Key, Ruling> = self.checker.settle(plan, cases, None, true).await?.into_iter().collect();
+        let fresh = |old: &RowDiff| {
+            let Some(Ruling::Wrong(diffs)) = rulings.get(&old.key) else { return None };
+            let mut alike = diffs.iter().filter(|diff| diff.kind() == old.kind());
+            alike.clone().find(|diff| diff.target == old.target).or_else(|| alike.next()).cloned()
+        };
+        let refresh = |step: &Step| {
+            let diff = fresh(step.diff())?;
+            Some(match *step {
+                Step::Mend(_) => Step::Mend(diff),
+                Step::Lift(_, slot) => Step::Lift(diff, slot),
+                Step::Restore(_, slot) => Step::Restore(diff, slot),
+            })
+        };
+        Ok(steps.iter().filter_map(refresh).collect())
+    }
+
+    /// For each step, the statements that undo it. A deleted row comes back with its uncompared columns too.
+    async fn inverses(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Vec<String>>> {
+        let wide = every_column(&plan.target);
+        let is_whole = |diff: &&RowDiff| !plan.keyless() && diff.kind() == DiffKind::Extra && diff.held == 1;
+        let deleted: Vec<Key> = steps.iter().map(Step::diff).filter(is_whole).map(|diff| diff.key.clone()).collect();
+        let rows = self.checker.target.rows(&wide, &deleted).await?;
+        let dialect = self.checker.link.target.dialect();
+        let inverse = |step: &Step| match step {
+            Step::Mend(diff) => match rows.iter().find(|row| is_whole(&diff) && row.values.starts_with(&diff.key.0)) {
+                Some(row) => dialect
+                    .statements(&wide, &Step::Mend(RowDiff::new(diff.key.clone(), Some(row.values.clone()), None))),
+                None => dialect.statements(&plan.target, &Step::Mend(diff.inverse())),
+            },
+            Step::Lift(diff, slot) => dialect.statements(&plan.target, &Step::Restore(diff.inverse(), *slot)),
+            Step::Restore(diff, slot) => dialect.statements(&plan.target, &Step::Lift(diff.inverse(), *slot)),
+        };
+        Ok(steps.iter().map(inverse).collect())
+    }
+}
+
+fn every_column(view: &View) -> View {
+    let columns = view.table.columns.iter().enumerate();
+    let left_out = columns.filter(|(at, _)| view.fields.iter().all(|field| field.column != *at));
+    let more = left_out.filter_map(|(column, of_table)| Some(Field { column, kind: of_table.kind?, transcode: false }));
+    View { fields: view.fields.iter().cloned().chain(more).collect(), ..view.clone() }
+}

@@ -1,0 +1,61 @@
+//! From differing rows to the transactions that mend them.
+
+mod apply;
+
+pub use apply::{Mender, Undo};
+use comparator::{Claims, Move};
+use proto::{DiffKind, Plan, Result, RowDiff, Step};
+
+use crate::Spool;
+use crate::spool::Cursor;
+
+/// Small, so that no lock is held for long.
+const STEPS_PER_TRANSACTION: usize = 100;
+
+/// Hands `emit` a table's steps, a transaction at a time: deletes, then updates, then inserts, so that a key or
+/// a unique value is free before another row takes it.
+pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Vec<Step>) -> Result<()>) -> Result<()> {
+    let (mut steps, mut lifted) = (Vec::new(), 0usize);
+    let mut push = |step: Step| {
+        lifted = match step {
+            Step::Lift(..) => lifted + 1,
+            Step::Restore(..) => lifted - 1,
+            Step::Mend(_) => lifted,
+        };
+        steps.push(step);
+        if steps.len() >= STEPS_PER_TRANSACTION && lifted == 0 { emit(std::mem::take(&mut steps)) } else { Ok(()) }
+    };
+    for kind in [DiffKind::Extra, DiffKind::Changed, DiffKind::Missing] {
+        // Only the updates that touch a unique index need ordering, and of those only a few bytes are kept.
+        let (mut claims, mut places) = (Vec::new(), Vec::new());
+        let mut cursor = Cursor::new(0..diffs.end());
+        while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
+            match (diff.kind() == kind).then(|| Claims::of(&plan.target, &diff)) {
+                Some(Some(claim)) => {
+                    claims.push(claim);
+                    places.push(start..cursor.rest.start);
+                }
+                Some(None) => push(Step::Mend(diff))?,
+                None => {}
+            }
+        }
+        let mut slots: Vec<Option<usize>> = Vec::new();
+        for next in comparator::reorder(&claims) {
+            let (Move::Mend(at) | Move::Lift(at) | Move::Restore(at)) = next;
+            let Some(diff) = Cursor::new(places[at].clone()).next(diffs)? else { continue };
+            // A slot is used again once its row is back, so a script needs few variables.
+            let mut swap = |old: Option<usize>, new: Option<usize>| {
+                let slot = slots.iter().position(|held| *held == old).unwrap_or(slots.len());
+                slots.resize(slots.len().max(slot + 1), None);
+                slots[slot] = new;
+                slot
+            };
+            push(match next {
+                Move::Mend(_) => Step::Mend(diff),
+                Move::Lift(_) => Step::Lift(diff, swap(None, Some(at))),
+                Move::Restore(_) => Step::Restore(diff, swap(Some(at), None)),
+            })?;
+        }
+    }
+    if steps.is_empty() { Ok(()) } else { emit(steps) }
+}

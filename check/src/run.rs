@@ -1,0 +1,102 @@
+//! One pass over all tables.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use proto::{ChunkResult, Plan, Result, RowDiff, Span, TableName, Verdict};
+use tokio::task::JoinSet;
+
+use crate::retry::{is_fatal, joined};
+use crate::table::Work;
+use crate::{Checker, Spool, Survey, TableResult};
+
+/// Tables under way at once. Most of them only wait for their turn, or for the target.
+const OPEN_TABLES: usize = 64;
+
+/// What an earlier run leaves to do of a table.
+#[derive(Clone, Debug, Default)]
+pub struct Resumption {
+    /// Of the plan that the rest refers to.
+    pub fingerprint: u64,
+    /// Consistent chunks, which stand.
+    pub kept: Vec<ChunkResult>,
+    /// To be read again, whole.
+    pub again: Vec<Span>,
+    pub uncut: Vec<Span>,
+}
+
+/// Keeps a run's results as they come. An error from it ends the run.
+pub trait Journal: Send + Sync {
+    /// A table's chunks come in order, each with what is uncut after it. Number 1 starts the table afresh.
+    fn chunk(&self, plan: &Plan, chunk: &ChunkResult, uncut: &[Span]) -> Result<()>;
+
+    /// `diffs` has every differing row if `Settings::all_rows` is set.
+    fn table(&self, result: TableResult, diffs: Spool<RowDiff>) -> Result<()>;
+
+    /// The table is gone from both sides.
+    fn dropped(&self, table: &TableName) -> Result<()>;
+}
+
+impl Checker {
+    /// Returns when all is done or, with `--fail-fast`, at the first inconsistent table.
+    pub async fn run(
+        self: &Arc<Self>,
+        survey: Survey,
+        mut from: HashMap<TableName, Resumption>,
+        journal: Arc<dyn Journal>,
+    ) -> Result<()> {
+        let since = Instant::now();
+        let Survey { jobs, objects, blind_spots, .. } = survey;
+        self.announce(
+            jobs.iter().map(|job| job.name.clone()).chain(blind_spots.iter().map(|spot| spot.name.clone())).collect(),
+        )
+        .await?;
+        blind_spots.into_iter().try_for_each(|spot| journal.table(spot, Spool::default()))?;
+        let (mut jobs, mut tasks) = (jobs.into_iter(), JoinSet::new());
+        loop {
+            for job in jobs.by_ref().take(OPEN_TABLES - tasks.len()) {
+                let (checker, journal) = (self.clone(), journal.clone());
+                let on_chunk =
+                    Arc::new(move |plan: &Plan, chunk: &ChunkResult, uncut: &[Span]| journal.chunk(plan, chunk, uncut));
+                let work =
+                    Work { from: from.remove(&job.name), recorded: true, on_chunk: Some(on_chunk), ..Work::default() };
+                tasks.spawn(async move { Ok((job.name.clone(), checker.check_table(job, work).await?)) });
+            }
+            let Some(task) = tasks.join_next().await else { break };
+            match joined(task)? {
+                (name, None) => journal.dropped(&name)?,
+                (_, Some((result, diffs))) => {
+                    let verdict = result.verdict();
+                    journal.table(result, diffs)?;
+                    if self.settings.fail_fast && verdict == Verdict::Inconsistent {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        self.object_results(objects, since)
+            .await?
+            .into_iter()
+            .try_for_each(|object| journal.table(object, Spool::default()))
+    }
+
+    pub(crate) async fn announce(&self, tables: Vec<TableName>) -> Result<()> {
+        let Some(ledger) = &self.ledger else { return Ok(()) };
+        let scope = self.settings.scope.name();
+        let scope = self.settings.part.map_or_else(|| scope.to_owned(), |part| format!("{scope}, part {part}"));
+        self.retrying(|| ledger.tables.announce(&self.settings.run, &scope, &tables)).await
+    }
+
+    /// The views and routines that have differed since `since`, or why that cannot be told.
+    pub(crate) async fn object_results(&self, objects: Vec<TableResult>, since: Instant) -> Result<Vec<TableResult>> {
+        match self.retrying(|| self.confirm_objects(objects.clone(), since)).await {
+            Err(error) if !is_fatal(&error) => {
+                let undecided =
+                    |object| TableResult { undecided: Some(error.message.clone()), structure: Vec::new(), ..object };
+                Ok(objects.into_iter().map(undecided).collect())
+            }
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Reads both catalogs, and turns them into work.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use comparator::{PlanOptions, Selection, Structure, Subject};
+use engines::{CatalogRequest, Link};
+use proto::{Catalog, ErrorKind, Plan, Position, Result, StructureDiff, TableName};
+
+use crate::{Checker, Scope, Settings, TableResult};
+
+pub(crate) const COUNTER: &str = "auto_increment";
+
+/// One table to check.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub name: TableName,
+    pub target_name: TableName,
+    /// Or why its rows cannot be compared.
+    pub plan: Result<Arc<Plan>, String>,
+    pub structure: Vec<StructureDiff>,
+    /// Since when `structure` has been the same.
+    pub(crate) since: Instant,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub jobs: Vec<Job>,
+    /// Views and routines that differ.
+    pub objects: Vec<TableResult>,
+    /// Places where an account may not see every table.
+    pub blind_spots: Vec<TableResult>,
+    pub notes: Vec<String>,
+}
+
+/// With `validate`, an option that matches nothing is an error.
+pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Link, validate: bool) -> Result<Survey> {
+    let (source, target) = catalogs(settings, selection, link, None).await?;
+    if validate {
+        selection.validate(&source, &target)?;
+    }
+    let pairing = comparator::pair(selection, &source, &target, settings.ignore_extra)?;
+    let is_itself = |subject: &&Subject| subject.source.is_some() && subject.name == subject.target_name;
+    if let Some(subject) = pairing.subjects.iter().find(is_itself).filter(|_| link.same_server) {
+        return Err(ErrorKind::Setup.because(format!(
+            "--source and --target are the same server, so {} would be compared with itself. Correct a URL, or set \
+             the tables apart with --include and --rename",
+            subject.name
+        )));
+    }
+    let structure = structure(settings, selection, link, &source, &target);
+    let object = |(name, diff): (TableName, StructureDiff)| TableResult {
+        structure: vec![diff],
+        ..TableResult::of(&name, &selection.target_name(&name))
+    };
+    let blind_spot =
+        |(name, why): (TableName, String)| TableResult { skipped: Some(why), ..TableResult::of(&name, &name) };
+    Ok(Survey {
+        jobs: pairing.subjects.iter().map(|subject| job(settings, &structure, subject)).collect(),
+        objects: structure.of_objects(settings.ignore_extra).into_iter().map(object).collect(),
+        blind_spots: pairing.blind_spots.into_iter().map(blind_spot).collect(),
+        notes: structure.notes(),
+    })
+}
+
+async fn catalogs(
+    settings: &Settings,
+    selection: &Selection,
+    link: &Link,
+    only: Option<&Job>,
+) -> Result<(Catalog, Catalog)> {
+    let (on_source, on_target) =
+        (|name: &str| selection.reads_on_source(name), |name: &str| selection.reads_on_target(name));
+    let structure = settings.structure;
+    tokio::try_join!(
+        link.source.catalog(CatalogRequest { wants_database: &on_source, only: only.map(|job| &job.name), structure }),
+        link.target.catalog(CatalogRequest {
+            wants_database: &on_target,
+            only: only.map(|job| &job.target_name),
+            structure
+        }),
+    )
+}
+
+fn structure<'a>(
+    settings: &Settings,
+    selection: &'a Selection,
+    link: &Link,
+    source: &'a Catalog,
+    target: &'a Catalog,
+) -> Structure<'a> {
+    let loose = link.source.identity().product != link.target.identity().product;
+    Structure { selection, source, target, full: settings.structure, loose }
+}
+
+fn job(settings: &Settings, structure: &Structure<'_>, subject: &Subject) -> Job {
+    let options =
+        PlanOptions { hash_at: settings.hash_at, salt: settings.seed, keys_only: settings.scope == Scope::Count };
+    let plan = match (&subject.source, &subject.target) {
+        (Some(source), Some(target)) => comparator::plan(structure.selection, source, target, options).map(Arc::new),
+        (Some(_), None) => Err("the target lacks this table".into()),
+        (None, _) => Err("only the target has this table".into()),
+    };
+    let (name, target_name) = (subject.name.clone(), subject.target_name.clone());
+    Job { name, target_name, plan, structure: structure.of_table(subject), since: Instant::now() }
+}
+
+impl Checker {
+    /// Waits until the target has applied, and the log reader has seen, all DDL so far. Returns that position.
+    pub(crate) async fn catch_up(&self) -> Result<Position> {
+        let ticket = self.fence.ticket().await?;
+        self.fence.pass(&ticket).await?;
+        if let Some(follower) = &self.follower {
+            follower.reach(ticket.position()).await?;
+        }
+        Ok(ticket.position())
+    }
+
+    /// The table as the catalogs have it now; `None` if it is gone from both sides.
+    pub(crate) async fn describe(&self, old: &Job) -> Result<Option<Job>> {
+        let (source, target) = catalogs(&self.settings, &self.selection, &self.link, Some(old)).await?;
+        let subject = Subject {
+            name: old.name.clone(),
+            target_name: old.target_name.clone(),
+            source: source.tables.first().cloned(),
+            target: target.tables.first().cloned(),
+        };
+        let mut new =
+            job(&self.settings, &structure(&self.settings, &self.selection, &self.link, &source, &target), &subject);
+        if new.structure == old.structure {
+            new.since = old.since;
+        }
+        Ok((subject.source.is_some() || (subject.target.is_some() && !self.settings.ignore_extra)).then_some(new))
+    }
+
+    /// Like `describe`, behind the fence, and makes the new plan current.
+    pub(crate) async fn replan(&self, old: &Job) -> Result<Option<Job>> {
+        let position = self.catch_up().await?;
+        let job = self.describe(old).await?;
+        self.switch_to(&old.name, job.as_ref(), position).await?;
+        Ok(job)
+    }
+
+    pub(crate) async fn switch_to(&self, name: &TableName, job: Option<&Job>, planned_at: Position) -> Result<()> {
+        match job.and_then(|job| job.plan.as_ref().ok()) {
+            Some(plan) => self.adopt(plan, planned_at),
+            None => self.forget(name),
+        }
+        // Whatever was decoded with the old plan must be through before a window opens.
+        match &self.follower {
+            Some(follower) => follower.reach(self.fence.end().await?).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A difference in structure may be DDL on its way to the target. It counts once it has outlasted that.
+    pub(crate) async fn confirm(&self, mut job: Job) -> Result<Option<Job>> {
+        let mut changes = 0;
+        while job.structure.iter().any(|diff| !diff.waived) {
+            let before = job.since;
+            let Some(fresh) = self.replan(&job).await? else { return Ok(None) };
+            job = fresh;
+            changes += u32::from(job.since != before);
+            if job.since == before && self.has_outlasted_lag(job.since).await? {
+                break;
+            }
+            if changes > self.settings.rechecks + 2 {
+                return Err(ErrorKind::Query.because("its structure kept changing during the check"));
+            }
+        }
+        Ok(Some(job))
+    }
+
+    /// The views and routines that still differ once the target has had time.
+    pub(crate) async fn confirm_objects(
+        &self,
+        mut objects: Vec<TableResult>,
+        since: Instant,
+    ) -> Result<Vec<TableResult>> {
+        while objects.iter().flat_map(|object| &object.structure).any(|diff| !diff.waived) {
+            self.catch_up().await?;
+            let now = survey(&self.settings, &self.selection, &self.link, false).await?.objects;
+            objects.retain(|object| {
+                now.iter().any(|still| (&still.name, &still.structure) == (&object.name, &object.structure))
+            });
+            if objects.is_empty() || self.has_outlasted_lag(since).await? {
+                break;
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Counters on the target that would hand out a value which is in use. With `lacks_rows`, the source's
+    /// values count too, as a repair will bring them.
+    pub(crate) async fn collisions(&self, job: &Job, plan: &Plan, lacks_rows: bool) -> Result<Vec<StructureDiff>> {
+        let mut diffs = Vec::new();
+        for counter in plan.target.table.counters.iter().filter(|_| self.settings.structure) {
+            let column = &plan.target.table.columns[counter.column].name;
+            let mut greatest = self.link.target.greatest(&job.target_name, column).await?;
+            if let Some(field) =
+                plan.target.fields.iter().position(|field| lacks_rows && field.column == counter.column)
+            {
+                greatest = greatest.max(self.link.source.greatest(&job.name, &plan.source.column(field).name).await?);
+            }
+            let Some(greatest) = greatest.filter(|greatest| *greatest >= counter.next) else { continue };
+            // The counter is read again after the value, so that rows inserted meanwhile prove nothing.
+            let request = CatalogRequest { wants_database: &|_| true, only: Some(&job.target_name), structure: false };
+            let counters = self.link.target.catalog(request).await?.tables.into_iter().flat_map(|table| table.counters);
+            for now in counters.filter(|now| now.column == counter.column && now.next <= greatest) {
+                diffs.push(StructureDiff {
+                    kind: COUNTER.into(),
+                    name: column.clone(),
+                    source: Some(format!("values up to {greatest} are in use")),
+                    target: Some(format!("the next value is {}", now.next)),
+                    waived: self.selection.waives(&job.name, COUNTER, column),
+                });
+            }
+        }
+        Ok(diffs)
+    }
+}

@@ -1,0 +1,109 @@
+//! One table from its catalog entry to its result. DDL sends it back to the start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use engines::{Attempt, LedgerTable};
+use jiff::Timestamp;
+use proto::{ChunkResult, ErrorKind, Plan, Result, RowDiff, Span};
+
+use crate::pipeline::TableCheck;
+use crate::retry::is_fatal;
+use crate::{Checker, Job, Resumption, Spool, TableResult};
+
+/// Gets a table's chunks in order, each with what is still uncut after it. Number 1 starts the table afresh.
+pub type OnChunk = Arc<dyn Fn(&Plan, &ChunkResult, &[Span]) -> Result<()> + Send + Sync>;
+
+/// How to go through a table.
+#[derive(Clone, Default)]
+pub struct Work {
+    /// Serves only if the table's plan is still the same.
+    pub from: Option<Resumption>,
+    /// Writes the checksum tables, in the built-in check.
+    pub recorded: bool,
+    pub on_chunk: Option<OnChunk>,
+    /// The least time to take for each row.
+    pub pace: Duration,
+}
+
+impl Checker {
+    /// `None` if the table has been dropped on both sides. The spool has the differing rows that were kept.
+    /// Fails only if the whole run cannot go on.
+    pub(crate) async fn check_table(
+        self: &Arc<Self>,
+        mut job: Job,
+        mut work: Work,
+    ) -> Result<Option<(TableResult, Spool<RowDiff>)>> {
+        let (mut failures, mut replans) = (0, 0);
+        loop {
+            let attempt = async {
+                let planned = if replans > 0 { self.replan(&job).await? } else { Some(job.clone()) };
+                let Some(planned) = planned else { return Ok(None) };
+                let Some(confirmed) = self.confirm(planned).await? else { return Ok(None) };
+                job = confirmed;
+                self.attempt(&job, &work).await.map(Some)
+            };
+            let error = match attempt.await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) if error.kind == ErrorKind::Schema && replans <= self.settings.retries => {
+                    self.observer.error(&error);
+                    tracing::info!(table = %job.name, %error, "planning the table again");
+                    (replans, work.from) = (replans + 1, None);
+                    continue;
+                }
+                Err(error) => self.back_off(error, &mut failures).await.err(),
+            };
+            match error {
+                Some(error) if is_fatal(&error) => return Err(error),
+                Some(error) => {
+                    let result =
+                        TableResult { undecided: Some(error.message), ..TableResult::of(&job.name, &job.target_name) };
+                    return Ok(Some((result, Spool::default())));
+                }
+                None => {}
+            }
+        }
+    }
+
+    async fn attempt(self: &Arc<Self>, job: &Job, work: &Work) -> Result<(TableResult, Spool<RowDiff>)> {
+        let mut result =
+            TableResult { structure: job.structure.clone(), ..TableResult::of(&job.name, &job.target_name) };
+        let mut diffs = Spool::default();
+        let attempt = self.ledger.as_ref().filter(|_| work.recorded).map(|_| Attempt {
+            run: self.settings.run.clone(),
+            table: job.name.clone(),
+            number: Timestamp::now().as_microsecond().unsigned_abs(),
+        });
+        match &job.plan {
+            Ok(plan) => {
+                result.plan = Some(plan.clone());
+                Arc::new(TableCheck::new(self, plan, attempt.clone()))
+                    .check_chunks(work, &mut result, &mut diffs)
+                    .await?;
+                // With no log to show DDL, the table must be the same one afterwards.
+                if self.follower.is_none() || plan.source.table.unlogged {
+                    let now = self.describe(job).await?.and_then(|job| job.plan.ok());
+                    if now.is_none_or(|now| now.fingerprint() != plan.fingerprint()) {
+                        return Err(ErrorKind::Schema.because(format!("{} was altered during the check", job.name)));
+                    }
+                }
+                result.structure.extend(self.collisions(job, plan, result.counts().missing > 0).await?);
+            }
+            Err(why) => result.skipped = Some(why.clone()),
+        }
+        if let (Some(ledger), Some(attempt)) = (&self.ledger, &attempt) {
+            let [source, target] = result.checksums();
+            let (verdict, reason) = (Some(result.verdict()), result.reason().map(String::from));
+            let table = LedgerTable {
+                name: job.name.clone(),
+                verdict,
+                reason,
+                chunks: result.chunks.len() as u64,
+                source,
+                target,
+            };
+            self.retrying(|| ledger.tables.conclude(attempt, &table)).await?;
+        }
+        Ok((result, diffs))
+    }
+}

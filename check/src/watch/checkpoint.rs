@@ -1,0 +1,33 @@
+//! What a restarted sidecar goes on from.
+
+use jiff::Timestamp;
+use proto::{Result, Span, TableName};
+use serde::{Deserialize, Serialize};
+
+/// Every row of each table listed is right, or lies in one of its spans, or changed after the bookmark.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub bookmark: String,
+    pub gtids: String,
+    /// The source's and the target's. After a failover, the rows that were read were another server's.
+    pub servers: [String; 2],
+    pub tables: Vec<Saved>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Saved {
+    pub name: TableName,
+    pub fingerprint: u64,
+    /// The rows read so far.
+    pub rows: u64,
+    /// Found wanting, or changed and not yet read again.
+    pub owed: Vec<Span>,
+    /// Not yet swept.
+    pub uncut: Vec<Span>,
+    pub read_at: Timestamp,
+}
+
+pub trait Keeper: Send + Sync {
+    /// A failure costs only time: the last checkpoint that was kept stays true.
+    fn keep(&self, checkpoint: &Checkpoint) -> Result<()>;
+}
