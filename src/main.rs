@@ -1,1 +1,36 @@
-fn main(){}
+//! The command line. The workspace's library crates are internal: docs/ describes what is promised.
+
+mod commands;
+mod logging;
+mod metrics;
+mod options;
+mod recorder;
+mod report;
+mod script;
+mod server;
+mod store;
+
+use std::process::ExitCode;
+
+/// The check could not run.
+const TROUBLE: u8 = 2;
+
+fn main() -> ExitCode {
+    let matches = match options::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => {
+            eprint!("{}", options::without_passwords(&error.render().to_string()));
+            return ExitCode::from(TROUBLE);
+        }
+        Err(help) => help.exit(),
+    };
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(&matches));
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        logging::fatal(&options::without_passwords(&format!("{error:#}")));
+        TROUBLE
+    }))
+}

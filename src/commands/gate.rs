@@ -1,0 +1,45 @@
+//! `rowproof gate`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::options::{Options, duration};
+use crate::report::{Format, Output, printable};
+use crate::server::GateAnswer;
+
+/// How much longer than `--timeout` the sidecar gets to answer.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub fn run(options: &Options) -> Result<u8> {
+    let timeout = options.value("timeout", duration(Duration::ZERO))?;
+    let watcher = options.text("watcher").unwrap_or_default().trim_end_matches('/');
+    let base = if watcher.contains("://") { watcher.to_owned() } else { format!("http://{watcher}") };
+    let mut output = Output::open(options)?;
+    // A proxy in the environment is for the internet, and a cached answer would be a stale verdict.
+    let agent = ureq::Agent::config_builder()
+        .proxy(None)
+        .timeout_connect(Some(GRACE))
+        .timeout_global(Some(timeout + GRACE))
+        .build();
+    let answer = agent.new_agent().get(format!("{base}/gate?timeout={}ms", timeout.as_millis())).call();
+    let answer = answer.and_then(|mut answer| answer.body_mut().read_to_string());
+    let remedy = || {
+        format!("no verdict from {base}. --watcher takes the --metrics-listen address of a running `rowproof watch`")
+    };
+    let answer: GateAnswer = serde_json::from_str(&answer.with_context(remedy)?).with_context(remedy)?;
+    if output.format == Format::Json {
+        output.json(&answer)?;
+        return Ok(answer.verdict.exit_code());
+    }
+    let qualifiers: String = answer.qualifiers.iter().map(|qualifier| format!(" ({qualifier})")).collect();
+    let mut lines = vec![format!("{}{qualifiers}", answer.verdict.name())];
+    if let Some(through) = &answer.verified_through {
+        lines.extend(through.position.iter().map(|position| format!("position {position}")));
+        lines.extend(through.gtids.iter().map(|gtids| format!("gtids    {gtids}")));
+        lines.push(format!("time     {:.3}", through.time));
+    }
+    lines.extend(answer.reason.iter().chain(&answer.tables).cloned());
+    output.write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())?;
+    Ok(answer.verdict.exit_code())
+}

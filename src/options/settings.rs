@@ -1,0 +1,125 @@
+//! From options as text to what the check loop takes.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use check::{FenceChoice, Limits, Method, Scope, Settings};
+use comparator::Rules;
+use engines::Address;
+use proto::HashAt;
+
+use super::{Options, duration, number, one_of};
+
+const MOST: u64 = 1_000_000_000_000;
+
+impl Options {
+    pub fn address(&self, side: &'static str) -> Result<Address> {
+        let text = self.text(side).with_context(|| {
+            format!("--{side} is needed, as a flag, as ROWPROOF_{} or in the config file", side.to_uppercase())
+        })?;
+        Ok(Address::parse(side, text)?)
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        let of = |variable: &str, rest: &str| {
+            Some(PathBuf::from(std::env::var_os(variable).filter(|dir| !dir.is_empty())?).join(rest))
+        };
+        let default = || of("XDG_STATE_HOME", "rowproof").or_else(|| of("HOME", ".local/state/rowproof"));
+        self.text("state-dir")
+            .map(PathBuf::from)
+            .or_else(default)
+            .context("there is no home directory to store runs in. Give --state-dir")
+    }
+
+    /// Whether repairs stay out of the target's binlog.
+    pub fn repairs_unlogged(&self, target_replicates: bool) -> Result<bool> {
+        self.value("repair-binlog", one_of(&[("auto", target_replicates), ("on", false), ("off", true)]))
+    }
+
+    pub fn settings(&self, run: &str) -> Result<Settings> {
+        let methods = [("auto", Method::Auto), ("builtin", Method::Builtin), ("independent", Method::Independent)];
+        let fences = [
+            ("auto", FenceChoice::Auto),
+            ("replica", FenceChoice::Replica),
+            ("row", FenceChoice::Row),
+            ("none", FenceChoice::None),
+        ];
+        let places = [("auto", HashAt::Server), ("server", HashAt::Server), ("client", HashAt::Client)];
+        let millisecond = Duration::from_millis(1);
+        let settings = Settings {
+            run: run.to_owned(),
+            source: self.address("source")?,
+            target: self.address("target")?,
+            rules: Rules {
+                include: self.list("include"),
+                exclude: self.list("exclude"),
+                rename: self.list("rename"),
+                filter: self.list("where"),
+                ignore_column: self.list("ignore-column"),
+                only_column: self.list("only-column"),
+                key: self.list("key"),
+                waive: self.list("waive"),
+            },
+            method: self.value("method", one_of(&methods))?,
+            fence: self.value("fence", one_of(&fences))?,
+            scope: self.scope()?,
+            ignore_extra: self.value("extra-rows", one_of(&[("report", false), ("ignore", true)]))?,
+            structure: !self.switch("no-structure")?,
+            part: self.optional("part", str::parse)?,
+            threads: self.value("threads", number(1, 256))?,
+            chunk_rows: self.optional("chunk-rows", number(1, MOST))?,
+            hash_at: self.value("hash-at", one_of(&places))?,
+            seed: self.optional("seed", number(0, u32::MAX))?.unwrap_or_else(rand::random),
+            rechecks: self.value("rechecks", number(0, 1000))?,
+            recheck_interval: self.value("recheck-interval", duration(Duration::ZERO))?,
+            query_timeout: self.value("query-timeout", duration(millisecond))?,
+            retries: self.value("retries", number(0, 1_000_000))?,
+            fail_fast: self.switch("fail-fast")?,
+            max_lag: self.value("max-lag", duration(millisecond))?,
+            pause_lag: self.optional("pause-lag", duration(10 * millisecond))?,
+            limits: self.limits()?,
+            row_cap: self.value("report-rows", number(0, 1_000_000))?,
+            all_rows: self.text("repair-sql").is_some(),
+        };
+        if settings.all_rows && settings.scope == Scope::Count {
+            bail!(
+                "--repair-sql needs the rows' values, which --scope count does not read. Run `rowproof repair` afterwards"
+            );
+        }
+        if let Some(database) = settings.source.database().filter(|_| settings.rules.include.is_empty()) {
+            tracing::warn!(
+                "the database in the source URL selects nothing. To check only it, add --include '{database}.*'"
+            );
+        }
+        Ok(settings)
+    }
+
+    fn scope(&self) -> Result<Scope> {
+        let percent = self.optional("sample", |text| number(0.0001, 100.0)(text.trim_end_matches('%').trim()))?;
+        let sample = Scope::Sample(percent.unwrap_or(10.0));
+        let named =
+            self.optional("scope", one_of(&[("full", Scope::Full), ("sample", sample), ("count", Scope::Count)]))?;
+        Ok(named.unwrap_or(if percent.is_some() { sample } else { Scope::Full }))
+    }
+
+    fn limits(&self) -> Result<Limits> {
+        let load = |text: &String| {
+            let parsed =
+                text.split_once('=').and_then(|(name, most)| Some((name.trim().to_owned(), most.trim().parse().ok()?)));
+            parsed
+                .filter(|(_, most): &(String, f64)| most.is_finite())
+                .ok_or_else(|| self.invalid("max-load", text, "write NAME=N, such as Threads_running=25"))
+        };
+        let size = |text: &str| {
+            let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+            bytes.filter(|bytes| *bytes > 0).ok_or("write a size such as 500KB or 20MiB")
+        };
+        Ok(Limits {
+            schedule: self.optional("window", str::parse)?,
+            max_load: self.list("max-load").iter().map(load).collect::<Result<_>>()?,
+            rows_per_second: self.optional("max-rows-per-second", number(1, MOST))?,
+            bytes_per_second: self.optional("max-bytes-per-second", size)?,
+        })
+    }
+}

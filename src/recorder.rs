@@ -1,0 +1,173 @@
+//! Collects a run's results as they come: for the report, the store and the repair script.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use check::{Journal, Resumption, Spool, Survey, TableResult};
+use engines::Dialect;
+use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, lock};
+
+use crate::report::{Report, TableReport};
+use crate::script::Script;
+use crate::store::{Findings, Run, Store, TableState};
+
+/// The most rows that one report lists, over all its tables.
+const MOST_ROWS: usize = 1_000_000;
+
+pub struct Recorder {
+    pub run: Mutex<Run>,
+    tables: Mutex<BTreeMap<TableName, TableState>>,
+    store: Arc<Store>,
+    keep_runs: u32,
+    /// After one failed write nothing more is stored, so that what is there stays true.
+    is_store_broken: AtomicBool,
+    dialects: [&'static dyn Dialect; 2],
+    listed_rows: AtomicUsize,
+    pub script: Mutex<Option<Script>>,
+}
+
+impl Recorder {
+    pub fn new(
+        run: Run,
+        tables: BTreeMap<TableName, TableState>,
+        store: Arc<Store>,
+        keep_runs: u32,
+        dialects: [&'static dyn Dialect; 2],
+    ) -> Self {
+        let (is_store_broken, listed_rows, script) = Default::default();
+        Self {
+            run: Mutex::new(run),
+            tables: Mutex::new(tables),
+            store,
+            keep_runs,
+            is_store_broken,
+            dialects,
+            listed_rows,
+            script,
+        }
+    }
+
+    /// Starts a pass over the survey's tables, and returns what earlier passes leave to do of each. With
+    /// `afresh`, nothing of them stands.
+    pub fn begin(&self, survey: &Survey, afresh: bool) -> HashMap<TableName, Resumption> {
+        let mut tables = lock(&self.tables);
+        let mut earlier = std::mem::take(&mut *tables);
+        for job in &survey.jobs {
+            let state = (!afresh).then(|| earlier.remove(&job.name)).flatten().unwrap_or_default();
+            tables.insert(job.name.clone(), TableState { report: None, findings: None, ..state });
+        }
+        self.save_run();
+        self.save(|store, run| earlier.keys().try_for_each(|name| store.remove_table(run, name)));
+        self.save(|store, run| store.save_names(run, tables.keys()));
+        tables.iter().filter_map(|(name, state)| Some((name.clone(), state.resumption()?))).collect()
+    }
+
+    /// `reason` is why the run ends before its work is done.
+    pub fn finish(&self, reason: Option<String>, is_resumable: bool) -> Report {
+        {
+            let mut run = lock(&self.run);
+            (run.report.reason, run.report.finished, run.finished) =
+                (reason, Some(jiff::Timestamp::now()), !is_resumable);
+        }
+        let report = self.report();
+        lock(&self.run).report.verdict = report.verdict;
+        self.save_run();
+        report
+    }
+
+    pub fn report(&self) -> Report {
+        let report = lock(&self.run).report.clone();
+        assemble(report, &lock(&self.tables), self.dialects)
+    }
+
+    /// The rows in the chunks that are done, those of earlier passes included.
+    pub fn rows_done(&self) -> u64 {
+        lock(&self.tables).values().flat_map(|table| &table.chunks).map(|chunk| chunk.source_rows).sum()
+    }
+
+    fn is_redacted(&self) -> bool {
+        lock(&self.run).report.redacted
+    }
+
+    fn save_run(&self) {
+        let run = lock(&self.run).clone();
+        self.save(|store, _| store.save_run(&run, self.keep_runs));
+    }
+
+    /// A store that fails costs the ability to resume, and not the verdict.
+    fn save(&self, action: impl FnOnce(&Store, &str) -> anyhow::Result<()>) {
+        let run = lock(&self.run).report.run.clone();
+        if let Some(Err(error)) = (!self.is_store_broken.load(Relaxed)).then(|| action(&self.store, &run)) {
+            self.is_store_broken.store(true, Relaxed);
+            let note =
+                format!("this run is not fully stored, as {} cannot be written: {error}", self.store.dir.display());
+            tracing::warn!("{note}");
+            lock(&self.run).report.notes.push(note);
+        }
+    }
+}
+
+/// The report of a run in any state: a table that is not done shows what it has so far, and is undecided.
+pub fn assemble(mut report: Report, tables: &BTreeMap<TableName, TableState>, dialects: [&dyn Dialect; 2]) -> Report {
+    let unfinished = |name: &TableName, state: &TableState| {
+        let undecided = Some("the run has not got to its end".to_owned());
+        TableReport::of(
+            &TableResult { undecided, chunks: state.chunks.clone(), ..TableResult::of(name, name) },
+            dialects,
+        )
+    };
+    report.tables =
+        tables.iter().map(|(name, state)| state.report.clone().unwrap_or_else(|| unfinished(name, state))).collect();
+    if report.finished.is_none() {
+        report.reason = Some("the run has not finished".into());
+    }
+    report.conclude();
+    if report.redacted {
+        report.redact();
+    }
+    report
+}
+
+impl Journal for Recorder {
+    fn chunk(&self, plan: &Plan, chunk: &ChunkResult, uncut: &[Span]) -> proto::Result<()> {
+        let progress = (plan.fingerprint(), uncut.to_vec());
+        // Bounds are row values, and only integers may be stored of those.
+        let is_storable = !self.is_redacted()
+            || (0..plan.source.key_len).all(|at| plan.source.fields[at].kind == proto::Kind::Integer)
+            || !plan.ordered;
+        self.save(|store, run| store.save_chunk(run, plan.name(), chunk, is_storable.then_some(&progress)));
+        let mut tables = lock(&self.tables);
+        let state = tables.entry(plan.name().clone()).or_default();
+        state.chunks.truncate(chunk.number as usize - 1);
+        state.chunks.push(chunk.clone());
+        state.progress = Some(progress);
+        Ok(())
+    }
+
+    fn table(&self, mut result: TableResult, diffs: Spool<RowDiff>) -> proto::Result<()> {
+        if let (Some(script), Some(plan)) = (lock(&self.script).as_mut(), &result.plan) {
+            script
+                .table(plan, &diffs, result.reason())
+                .map_err(|error| ErrorKind::Storage.because(format!("{error:#}")))?;
+        }
+        result.rows.truncate(MOST_ROWS.saturating_sub(self.listed_rows.fetch_add(result.rows.len(), Relaxed)));
+        let mut report = TableReport::of(&result, self.dialects);
+        let (verdict, reason) = (report.verdict.name(), report.reason.as_deref());
+        tracing::info!(table = %crate::report::printable(&report.table), verdict, rows = report.source_rows, differing = report.differing(), reason, "checked");
+        let is_whole = !report.rows_capped && !result.rows.is_empty() && !self.is_redacted();
+        let findings = result.plan.filter(|_| is_whole).map(|plan| Findings { plan, rows: result.rows });
+        if self.is_redacted() {
+            report.redact();
+        }
+        self.save(|store, run| store.save_table(run, &result.name, &report, findings.as_ref()));
+        lock(&self.tables).entry(result.name).or_default().report = Some(report);
+        Ok(())
+    }
+
+    fn dropped(&self, table: &TableName) -> proto::Result<()> {
+        lock(&self.tables).remove(table);
+        self.save(|store, run| store.remove_table(run, table));
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! From the check loop's results to the report's entries.
+
+use check::{Context, Scope, Settings, TableResult};
+use engines::{Dialect, Identity, LedgerChunk, LedgerTable};
+use jiff::Timestamp;
+use proto::{Checksum, ChunkResult, Key, Kind, Plan, Point, RowDiff, Verdict, View};
+use serde_json::{Value, json};
+
+use super::{ChunkReport, FORMAT, Filters, REDACTED, Report, RowReport, Server, TableReport, Through};
+
+/// How many of a table's chunks that are not consistent are listed.
+const MOST_CHUNKS: usize = 1000;
+
+impl Report {
+    pub fn begin(settings: &Settings, label: Option<&str>) -> Self {
+        Self {
+            format: FORMAT,
+            run: settings.run.clone(),
+            scope: settings.scope.name().into(),
+            sample_percent: if let Scope::Sample(percent) = settings.scope { Some(percent) } else { None },
+            seed: settings.seed,
+            part: settings.part.map(|part| part.to_string()),
+            version: env!("CARGO_PKG_VERSION").into(),
+            label: label.map(String::from),
+            started: Some(Timestamp::now()),
+            filters: Filters {
+                rules: settings.rules.clone(),
+                extra_rows: if settings.ignore_extra { "ignore" } else { "report" }.into(),
+                structure: settings.structure,
+            },
+            ..Self::default()
+        }
+    }
+
+    /// A resumed run keeps the position at which it first began.
+    pub fn set_context(&mut self, context: &Context) {
+        (self.method, self.fence, self.notes) = (context.method.into(), context.fence.into(), context.notes.clone());
+        [self.source, self.target] = context.servers.each_ref().map(|server| Some(server.into()));
+        self.verified_through.get_or_insert_with(|| Through::of(context.start.as_ref(), Timestamp::now()));
+    }
+}
+
+impl From<&Identity> for Server {
+    fn from(identity: &Identity) -> Self {
+        let Identity { url, product, version, id, tls } = identity.clone();
+        Self { url, product: product.into(), version, id, tls }
+    }
+}
+
+impl Through {
+    /// `time` serves for a source that has no position.
+    pub fn of(point: Option<&Point>, time: Timestamp) -> Self {
+        Self {
+            position: point.map(|point| point.name.clone()),
+            gtids: point.map(|point| point.gtids.clone()).filter(|gtids| !gtids.is_empty()),
+            time: point.map_or(time, |point| point.time),
+        }
+    }
+}
+
+impl TableReport {
+    /// `dialects` are the source's and the target's.
+    pub fn of(result: &TableResult, dialects: [&dyn Dialect; 2]) -> Self {
+        let (counts, plan) = (result.counts(), result.plan.as_deref());
+        let total = |figure: fn(&ChunkResult) -> u64| result.chunks.iter().map(figure).sum::<u64>();
+        let source_rows = total(|chunk| chunk.source_rows);
+        let [source_crc, target_crc] = result.checksums().map(|sum| plan.map(|_| sum.hex()));
+        let chunk = |chunk: &ChunkResult| ChunkReport {
+            reason: chunk.reason.clone(),
+            partition: chunk.span.partition.clone(),
+            lower_boundary: chunk.span.lower.as_ref().map(Key::to_string),
+            upper_boundary: chunk.span.upper.as_ref().map(Key::to_string),
+            select: plan.map(|plan| dialects[0].select(&plan.source, &chunk.span)),
+            target_select: plan.map(|plan| dialects[1].select(&plan.target, &chunk.span)),
+            ..ChunkReport::of(chunk.number, chunk.verdict(), chunk.source, chunk.target)
+        };
+        let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent);
+        let mut rows: Vec<&RowDiff> = result.rows.iter().collect();
+        rows.sort_by_key(|diff| &diff.key);
+        Self {
+            table: result.name.to_string(),
+            verdict: result.verdict(),
+            reason: result.reason().map(String::from),
+            source_rows,
+            // The sides' raw counts are of different moments.
+            target_rows: (source_rows + counts.extra).saturating_sub(counts.missing),
+            missing: counts.missing,
+            extra: counts.extra,
+            changed: counts.changed,
+            undecided: counts.undecided,
+            ignored: total(|chunk| chunk.ignored),
+            target_table: result.target_name.to_string(),
+            key: plan.filter(|plan| !plan.keyless()).map(|plan| plan.source.key_names()).unwrap_or_default(),
+            integer_key: plan.filter(|plan| !plan.keyless()).map(|plan| integer_key(&plan.source)).unwrap_or_default(),
+            source_crc,
+            target_crc,
+            hot_rows: total(|chunk| chunk.hot_rows),
+            structure: result.structure.clone(),
+            rows_capped: rows.iter().map(|diff| diff.copies).sum::<u64>() < counts.differing(),
+            rows: plan.iter().flat_map(|plan| rows.iter().map(|diff| row(plan, diff))).collect(),
+            chunk_map: result.chunks.iter().map(|chunk| tile(chunk.verdict())).collect(),
+            chunks: failed.take(MOST_CHUNKS).map(chunk).collect(),
+        }
+    }
+
+    /// Judges by the checksums themselves, and never better than the run did.
+    pub fn of_ledger(table: &LedgerTable, chunks: &[LedgerChunk]) -> Self {
+        let verdict = |chunk: &LedgerChunk| match (chunk.verdict, chunk.target) {
+            (Some(Verdict::Consistent), Some(target)) if target != chunk.source => Verdict::Inconsistent,
+            (Some(recorded), Some(_)) => recorded,
+            _ => Verdict::Undecided,
+        };
+        let chunk = |chunk: &LedgerChunk| ChunkReport {
+            lower_boundary: chunk.lower.clone(),
+            upper_boundary: chunk.upper.clone(),
+            ..ChunkReport::of(chunk.number, verdict(chunk), chunk.source, chunk.target.unwrap_or_default())
+        };
+        let is_whole = table.verdict.is_some() && table.chunks == chunks.len() as u64;
+        let own = table.verdict.max((!is_whole).then_some(Verdict::Undecided));
+        Self {
+            table: table.name.to_string(),
+            verdict: chunks.iter().map(verdict).chain(own).max().unwrap_or(Verdict::Undecided),
+            reason: if is_whole {
+                table.reason.clone()
+            } else {
+                Some("not all of its chunks are in the checksum table".into())
+            },
+            source_rows: chunks.iter().map(|chunk| chunk.source.count).sum(),
+            target_rows: chunks.iter().filter_map(|chunk| chunk.target).map(|sum| sum.count).sum(),
+            source_crc: is_whole.then(|| table.source.hex()),
+            target_crc: is_whole.then(|| table.target.hex()),
+            chunk_map: chunks.iter().map(|chunk| tile(verdict(chunk))).collect(),
+            chunks: chunks
+                .iter()
+                .filter(|chunk| verdict(chunk) != Verdict::Consistent)
+                .take(MOST_CHUNKS)
+                .map(chunk)
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn redact(&mut self) {
+        let is_numeric = |text: &str| text.split(", ").all(|part| part.parse::<i128>().is_ok());
+        for row in &mut self.rows {
+            // A string of digits may be a phone or card number.
+            let hidden = row.key.iter_mut().filter(|(name, _)| !self.integer_key.contains(name));
+            hidden.for_each(|(_, value)| *value = REDACTED.into());
+            row.columns.values_mut().for_each(|sides| *sides = json!({ "source": REDACTED, "target": REDACTED }));
+        }
+        for chunk in &mut self.chunks {
+            let bounds = [&mut chunk.lower_boundary, &mut chunk.upper_boundary];
+            for bound in bounds.into_iter().flatten().filter(|bound| !is_numeric(bound)) {
+                (*bound, chunk.select, chunk.target_select) = (REDACTED.into(), None, None);
+            }
+        }
+    }
+}
+
+impl ChunkReport {
+    fn of(chunk: u64, verdict: Verdict, source: Checksum, target: Checksum) -> Self {
+        let [reason, partition, lower_boundary, upper_boundary, select, target_select] = Default::default();
+        let (source_crc, source_cnt, target_crc, target_cnt) = (source.hex(), source.count, target.hex(), target.count);
+        Self {
+            chunk,
+            verdict,
+            reason,
+            partition,
+            lower_boundary,
+            upper_boundary,
+            source_crc,
+            source_cnt,
+            target_crc,
+            target_cnt,
+            select,
+            target_select,
+        }
+    }
+}
+
+fn integer_key(view: &View) -> Vec<String> {
+    let fields = (0..view.key_len).filter(|&field| view.fields[field].kind == Kind::Integer);
+    fields.map(|field| view.column(field).name.clone()).collect()
+}
+
+fn tile(verdict: Verdict) -> char {
+    match verdict {
+        Verdict::Consistent => '.',
+        Verdict::Inconsistent => 'X',
+        Verdict::Skipped | Verdict::Undecided => '?',
+    }
+}
+
+fn row(plan: &Plan, diff: &RowDiff) -> RowReport {
+    let name = |field: usize| plan.source.column(field).name.clone();
+    let sides = |(field, source, target): (usize, &proto::Value, &proto::Value)| {
+        (name(field), json!({ "source": source.shown(), "target": target.shown() }))
+    };
+    RowReport {
+        kind: diff.kind(),
+        key: diff.key.0.iter().enumerate().map(|(field, value)| (name(field), Value::from(value.shown()))).collect(),
+        columns: diff.changed_fields().map(sides).collect(),
+        copies: (diff.copies > 1).then_some(diff.copies),
+    }
+}

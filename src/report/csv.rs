@@ -1,0 +1,74 @@
+//! The report for a spreadsheet: a line for the run, each table, each structure difference, and each differing
+//! row or column.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Report;
+
+pub fn render(report: &Report) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let mut line = |cells: [&str; 8]| writer.write_record(cells.map(inert));
+    line(["table", "verdict", "kind", "key", "column", "source", "target", "detail"])?;
+    let about: Vec<String> = report.qualifiers().into_iter().chain(report.reason.clone()).collect();
+    line(["", report.verdict.name(), "run", &report.run, "", "", "", &about.join("; ")])?;
+    for table in &report.tables {
+        let (name, verdict) = (table.table.as_str(), table.verdict.name());
+        let counts = format!(
+            "{} missing, {} extra, {} changed, {} undecided",
+            table.missing, table.extra, table.changed, table.undecided
+        );
+        let capped = table.rows_capped.then(|| "not all rows are listed".to_owned());
+        let detail: Vec<String> = [Some(counts), capped, table.reason.clone()].into_iter().flatten().collect();
+        line([
+            name,
+            verdict,
+            "table",
+            "",
+            "",
+            &table.source_rows.to_string(),
+            &table.target_rows.to_string(),
+            &detail.join("; "),
+        ])?;
+        for diff in &table.structure {
+            let [source, target] = [&diff.source, &diff.target].map(|text| nullable(text.as_deref()));
+            line([
+                name,
+                verdict,
+                "structure",
+                &diff.kind,
+                &diff.name,
+                &source,
+                &target,
+                if diff.waived { "waived" } else { "" },
+            ])?;
+        }
+        for row in &table.rows {
+            let key = Value::Object(row.key.clone()).to_string();
+            if row.columns.is_empty() {
+                let copies = row.copies.map(|copies| format!("{copies} copies")).unwrap_or_default();
+                line([name, verdict, row.kind.name(), &key, "", "", "", &copies])?;
+            }
+            for (column, sides) in &row.columns {
+                let [source, target] = ["source", "target"].map(|side| nullable(sides[side].as_str()));
+                line([name, verdict, row.kind.name(), &key, column, &source, &target, ""])?;
+            }
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// NULL is `\N`, so text that starts with a backslash gets another.
+fn nullable(text: Option<&str>) -> String {
+    text.map_or_else(
+        || r"\N".to_owned(),
+        |text| if text.starts_with('\\') { format!("\\{text}") } else { text.to_owned() },
+    )
+}
+
+/// An apostrophe keeps a spreadsheet from running the cell as a formula.
+fn inert(cell: &str) -> String {
+    let is_number = cell.strip_prefix('-').is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || c == '.'));
+    let is_formula = cell.starts_with(['\t', '\r', '\'']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula && !is_number { format!("'{cell}") } else { cell.to_owned() }
+}

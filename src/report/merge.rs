@@ -1,0 +1,116 @@
+//! One verdict from the reports of several parts, or of several source shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use check::Part;
+
+use super::{Report, TableReport};
+
+/// `sources` is how many different sources there should be, if the user has said.
+pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
+    let Some(first) = reports.first().cloned() else { bail!("there is no report to merge") };
+    // A job is one source checked with one set of filters; its parts must add up.
+    let mut jobs: BTreeMap<String, (u32, BTreeSet<u32>, &Report)> = BTreeMap::new();
+    for report in reports
+        .iter()
+        .flat_map(|report| if report.merged.is_empty() { std::slice::from_ref(report) } else { &report.merged })
+    {
+        if (&report.scope, report.sample_percent) != (&first.scope, first.sample_percent)
+            || report.only_failed.is_some() != first.only_failed.is_some()
+        {
+            bail!(
+                "runs {} and {} differ in --scope or --only-failed, so they make no one verdict",
+                first.run,
+                report.run
+            );
+        }
+        let part: Part = report.part.as_deref().unwrap_or("0/1").parse().map_err(anyhow::Error::msg)?;
+        let ids = [&report.source, &report.target].map(|server| server.as_ref().map(|server| &server.id));
+        let (_, seen, other) = jobs.entry(format!("{ids:?} {:?} {}", report.filters, part.count)).or_insert((
+            part.count,
+            BTreeSet::new(),
+            report,
+        ));
+        if !seen.insert(part.index) {
+            bail!("runs {} and {} cover the same rows. Give each part once", other.run, report.run);
+        }
+    }
+    let mut reasons: Vec<String> = reports
+        .iter()
+        .filter(|run| run.merged.is_empty())
+        .filter_map(|run| Some(format!("run {}: {}", run.run, run.reason.as_ref()?)))
+        .collect();
+    reasons.extend(
+        reports
+            .iter()
+            .flat_map(|run| &run.merged)
+            .filter_map(|run| Some(format!("run {}: {}", run.run, run.reason.as_ref()?))),
+    );
+    for (count, seen, report) in jobs.values() {
+        let lacking: Vec<String> =
+            (0..*count).filter(|index| !seen.contains(index)).map(|index| format!("{index}/{count}")).collect();
+        if !lacking.is_empty() {
+            reasons.push(format!("no report for part {} of the job of run {}", lacking.join(", "), report.run));
+        }
+    }
+    if let Some(expected) = sources.filter(|expected| jobs.len() < *expected) {
+        reasons.push(format!("the reports cover {} of {expected} sources", jobs.len()));
+    }
+    let is_one_job = jobs.len() == 1;
+    let mut merged = Report {
+        run: "merged".into(),
+        reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
+        part: None,
+        started: reports.iter().filter_map(|report| report.started).min(),
+        finished: reports.iter().filter_map(|report| report.finished).max(),
+        source: first.source.clone().filter(|_| is_one_job),
+        verified_through: reports
+            .iter()
+            .filter_map(|report| report.verified_through.clone())
+            .min_by_key(|through| through.time)
+            .filter(|_| is_one_job),
+        redacted: reports.iter().any(|report| report.redacted),
+        notes: reports.iter().flat_map(|report| report.notes.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
+        merged: Vec::new(),
+        ..first
+    };
+    let mut tables: BTreeMap<String, TableReport> = BTreeMap::new();
+    for mut report in reports {
+        for table in std::mem::take(&mut report.tables) {
+            match tables.get_mut(&table.table) {
+                Some(sum) => add(sum, table),
+                None => drop(tables.insert(table.table.clone(), table)),
+            }
+        }
+        merged.merged.extend(if report.merged.is_empty() { vec![report] } else { report.merged });
+    }
+    merged.tables = tables.into_values().collect();
+    merged.conclude();
+    Ok(merged)
+}
+
+fn add(sum: &mut TableReport, mut part: TableReport) {
+    let figures = [
+        (&mut sum.source_rows, part.source_rows),
+        (&mut sum.target_rows, part.target_rows),
+        (&mut sum.missing, part.missing),
+        (&mut sum.extra, part.extra),
+        (&mut sum.changed, part.changed),
+        (&mut sum.undecided, part.undecided),
+        (&mut sum.ignored, part.ignored),
+        (&mut sum.hot_rows, part.hot_rows),
+    ];
+    figures.into_iter().for_each(|(sum, part)| *sum = sum.saturating_add(part));
+    sum.verdict = sum.verdict.max(part.verdict);
+    sum.reason = sum.reason.take().or(part.reason);
+    // Each run has a salt of its own.
+    (sum.source_crc, sum.target_crc) = (None, None);
+    part.structure.retain(|diff| !sum.structure.contains(diff));
+    sum.structure.extend(part.structure);
+    sum.rows.extend(part.rows);
+    sum.rows_capped |= part.rows_capped;
+    part.chunks.iter_mut().for_each(|chunk| chunk.chunk = chunk.chunk.saturating_add(sum.chunk_map.len() as u64));
+    sum.chunks.extend(part.chunks);
+    sum.chunk_map += &part.chunk_map;
+}

@@ -1,0 +1,69 @@
+//! Writes a command's result.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::{Report, csv, text};
+use crate::options::{Options, one_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+    Html,
+}
+
+/// Where a command's result goes, and in which form.
+pub struct Output {
+    pub format: Format,
+    redact: bool,
+    sink: Box<dyn Write + Send>,
+}
+
+impl Output {
+    pub fn format(options: &Options) -> Result<Format> {
+        options.value(
+            "format",
+            one_of(&[("table", Format::Table), ("json", Format::Json), ("csv", Format::Csv), ("html", Format::Html)]),
+        )
+    }
+
+    /// Opens the file now, so that a bad path is found before hours of work.
+    pub fn open(options: &Options) -> Result<Self> {
+        let (format, redact) = (Self::format(options)?, options.switch("redact")?);
+        let sink: Box<dyn Write + Send> = match options.text("output").filter(|path| *path != "-") {
+            Some(path) => Box::new(crate::script::create_private(path.as_ref())?),
+            None => Box::new(std::io::stdout()),
+        };
+        Ok(Self { format, redact, sink })
+    }
+
+    pub fn write(&mut self, text: &str) -> Result<()> {
+        match self.sink.write_all(text.as_bytes()).and_then(|()| self.sink.flush()) {
+            // A reader such as `head` has seen enough, and the exit status still holds.
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            other => other.context("cannot write the report"),
+        }
+    }
+
+    pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
+        self.write(&(serde_json::to_string_pretty(value)? + "\n"))
+    }
+
+    /// Returns the exit status.
+    pub fn report(&mut self, mut report: Report) -> Result<u8> {
+        if self.redact {
+            report.redact();
+        }
+        match self.format {
+            Format::Table => self.write(&text::render(&report)),
+            Format::Json => self.json(&report),
+            Format::Csv => self.write(&csv::render(&report)?),
+            Format::Html => self.write(&report.html(false)),
+        }?;
+        Ok(report.verdict.exit_code())
+    }
+}

@@ -1,0 +1,112 @@
+//! Repair and undo scripts, for the stock client.
+
+use std::fs::{File, OpenOptions};
+use std::io::{BufWriter, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use check::Spool;
+use engines::Dialect;
+use proto::{Plan, RowDiff};
+
+/// For files that hold row values.
+pub fn create_private(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn trigger_warning(plan: &Plan) -> Option<String> {
+    let table = &plan.target.table;
+    let triggers = table.triggers.join(", ");
+    (!triggers.is_empty()).then(|| format!("{} has triggers, which a repair fires: {triggers}", table.name))
+}
+
+fn preamble(dialect: &dyn Dialect, title: &str, unlogged: bool) -> String {
+    dialect.prologue(unlogged).iter().fold(dialect.comment(title) + "\n", |text, setting| text + setting + ";\n")
+}
+
+fn transaction(dialect: &dyn Dialect, statements: &[String]) -> String {
+    let [begin, commit] = dialect.transaction();
+    format!("{begin};\n{}{commit};\n", statements.iter().map(|statement| format!("{statement};\n")).collect::<String>())
+}
+
+pub struct Script {
+    sink: BufWriter<Box<dyn Write + Send>>,
+    dialect: &'static dyn Dialect,
+}
+
+impl Script {
+    /// With no `path`, on standard output.
+    pub fn create(path: Option<&str>, dialect: &'static dyn Dialect, run: &str, unlogged: bool) -> Result<Self> {
+        let sink: Box<dyn Write + Send> = match path {
+            Some(path) => Box::new(create_private(path.as_ref())?),
+            None => Box::new(std::io::stdout()),
+        };
+        let mut script = Self { sink: BufWriter::new(sink), dialect };
+        let title = format!("rowproof run {run}. Run this on the target. A row that has changed since is left alone.");
+        script.sink.write_all(preamble(dialect, &title, unlogged).as_bytes())?;
+        script.flush()?;
+        Ok(script)
+    }
+
+    /// `unsettled` is why the table may have more wrong rows.
+    pub fn table(&mut self, plan: &Plan, diffs: &Spool<RowDiff>, unsettled: Option<&str>) -> Result<()> {
+        if diffs.is_empty() {
+            return Ok(());
+        }
+        let warning = trigger_warning(plan).inspect(|warning| tracing::warn!("{warning}"));
+        let unsettled = unsettled.map(|why| format!("More rows may differ: {why}"));
+        writeln!(self.sink)?;
+        for line in [Some(plan.target.table.name.to_string()), warning, unsettled].into_iter().flatten() {
+            writeln!(self.sink, "{}", self.dialect.comment(&line))?;
+        }
+        check::repair::transactions(plan, diffs, |steps| {
+            let statements: Vec<String> =
+                steps.iter().flat_map(|step| self.dialect.statements(&plan.target, step)).collect();
+            let written = self.sink.write_all(transaction(self.dialect, &statements).as_bytes());
+            written
+                .map_err(|error| proto::ErrorKind::Storage.because(format!("cannot write the repair script: {error}")))
+        })?;
+        self.flush()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.sink.flush().context("cannot write the repair script")
+    }
+}
+
+/// Each transaction's undo is on disk before the transaction commits.
+pub struct UndoScript {
+    file: File,
+    dialect: &'static dyn Dialect,
+    preamble: String,
+    transactions: Vec<String>,
+}
+
+impl UndoScript {
+    /// Never overwrites: an earlier undo script may be the only record of the old rows.
+    pub fn create(path: &Path, dialect: &'static dyn Dialect, run: &str, unlogged: bool) -> Result<Self> {
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+        let mut file =
+            file.with_context(|| format!("cannot create the undo script {}. Give another --undo-sql", path.display()))?;
+        let preamble =
+            preamble(dialect, &format!("Undoes the repair of rowproof run {run}. Run this on the target."), unlogged);
+        file.write_all(preamble.as_bytes())?;
+        Ok(Self { file, dialect, preamble, transactions: Vec::new() })
+    }
+
+    pub fn add(&mut self, statements: &[String]) -> std::io::Result<()> {
+        let text = transaction(self.dialect, statements);
+        self.file.write_all(text.as_bytes())?;
+        self.transactions.push(text);
+        self.file.sync_data()
+    }
+
+    /// Puts the last transaction first, so that each finds the rows as it left them.
+    pub fn finish(mut self) -> std::io::Result<()> {
+        self.file.rewind()?;
+        self.file.write_all(self.transactions.iter().rev().fold(self.preamble, |text, next| text + next).as_bytes())?;
+        self.file.sync_data()
+    }
+}

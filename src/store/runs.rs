@@ -1,0 +1,199 @@
+//! Runs, with enough of each table to report it, resume it and repair it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use check::Resumption;
+use proto::{ChunkResult, Plan, RowDiff, Span, TableName, Verdict, lock};
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+use serde_json::{from_str, to_string};
+
+use super::Store;
+use crate::options::Stored;
+use crate::report::{Report, TableReport};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    /// Without its tables.
+    pub report: Report,
+    pub options: Stored,
+    pub target_replicates: bool,
+    /// For `--only-failed`: the tables that need no second look.
+    pub passed: BTreeSet<TableName>,
+    /// Equal for runs that check the same thing.
+    #[serde(skip)]
+    pub job: String,
+    #[serde(skip)]
+    pub finished: bool,
+}
+
+/// Every differing row of a table, where the report had room for all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Findings {
+    pub plan: Arc<Plan>,
+    pub rows: Vec<RowDiff>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TableState {
+    /// With the spans that are uncut. `None` if the table must be checked from its start.
+    pub progress: Option<(u64, Vec<Span>)>,
+    pub chunks: Vec<ChunkResult>,
+    /// `None` until it is done.
+    pub report: Option<TableReport>,
+    pub findings: Option<Findings>,
+}
+
+impl TableState {
+    /// Without what was found consistent.
+    pub fn failed_part(mut self) -> Self {
+        self.chunks.retain(|chunk| chunk.verdict() != Verdict::Consistent);
+        self
+    }
+
+    /// Its consistent chunks stand, and the rest is to do.
+    pub fn resumption(&self) -> Option<Resumption> {
+        let (fingerprint, uncut) = self.progress.clone()?;
+        let (kept, failed): (Vec<_>, Vec<_>) =
+            self.chunks.iter().cloned().partition(|chunk| chunk.verdict() == Verdict::Consistent);
+        // A chunk that was never read is still to be sampled, or shared among parts.
+        let (unread, again): (Vec<_>, Vec<_>) = failed.into_iter().partition(|chunk| chunk.is_uncut);
+        let spans = |chunks: Vec<ChunkResult>| chunks.into_iter().map(|chunk| chunk.span).collect::<Vec<_>>();
+        Some(Resumption { fingerprint, kept, again: spans(again), uncut: [spans(unread), uncut].concat() })
+    }
+}
+
+impl Store {
+    /// Adds or updates the run, and removes the oldest beyond `keep`.
+    pub fn save_run(&self, run: &Run, keep: u32) -> Result<()> {
+        self.write(|db| {
+            db.execute(
+                "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET finished = ?3, run = ?4",
+                params![run.report.run, run.job, run.finished, to_string(run)?],
+            )?;
+            let mut old = db.prepare("SELECT id FROM runs ORDER BY id DESC LIMIT -1 OFFSET ?1")?;
+            for id in old.query_map([keep], |row| row.get::<_, String>(0))?.collect::<Result<Vec<_>, _>>()? {
+                if !self.is_claimed(&id) {
+                    db.execute("DELETE FROM runs WHERE id = ?1", [&id])?;
+                    drop(std::fs::remove_file(self.dir.join(format!("{id}.lock"))));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Lists the tables that are to be checked, so that an interrupted run shows what it did not reach.
+    pub fn save_names<'a>(&self, run: &str, names: impl Iterator<Item = &'a TableName>) -> Result<()> {
+        self.write(|db| {
+            let mut insert = db.prepare(
+                "INSERT INTO tables (run, db, tbl) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET report = NULL",
+            )?;
+            names.into_iter().try_for_each(|name| insert.execute([run, &name.database, &name.table]).map(drop))?;
+            Ok(())
+        })
+    }
+
+    /// Without `progress`, the table's chunks are forgotten.
+    pub fn save_chunk(
+        &self,
+        run: &str,
+        name: &TableName,
+        chunk: &ChunkResult,
+        progress: Option<&(u64, Vec<Span>)>,
+    ) -> Result<()> {
+        self.write(|db| {
+            let key = [run, &name.database, &name.table];
+            if chunk.number == 1 || progress.is_none() {
+                db.execute("DELETE FROM chunks WHERE run = ?1 AND db = ?2 AND tbl = ?3", key)?;
+            }
+            let (fingerprint, uncut) = (
+                progress.map(|(hash, _)| format!("{hash:x}")),
+                progress.map(|(_, uncut)| to_string(uncut)).transpose()?,
+            );
+            let mut update = db.prepare_cached(
+                "UPDATE tables SET fingerprint = ?4, uncut = ?5 WHERE run = ?1 AND db = ?2 AND tbl = ?3",
+            )?;
+            update.execute(params![key[0], key[1], key[2], fingerprint, uncut])?;
+            if progress.is_some() {
+                let mut insert = db.prepare_cached("INSERT OR REPLACE INTO chunks VALUES (?1, ?2, ?3, ?4, ?5)")?;
+                insert.execute(params![key[0], key[1], key[2], i64::try_from(chunk.number)?, to_string(chunk)?])?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn save_table(
+        &self,
+        run: &str,
+        name: &TableName,
+        report: &TableReport,
+        findings: Option<&Findings>,
+    ) -> Result<()> {
+        let sql = "INSERT INTO tables (run, db, tbl, report, findings) VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET report = ?4, findings = ?5";
+        let values = params![run, name.database, name.table, to_string(report)?, findings.map(to_string).transpose()?];
+        self.write(|db| Ok(db.execute(sql, values).map(drop)?))
+    }
+
+    pub fn remove_table(&self, run: &str, name: &TableName) -> Result<()> {
+        let remove = |table: &str| format!("DELETE FROM {table} WHERE run = ?1 AND db = ?2 AND tbl = ?3");
+        let key = [run, &name.database, &name.table];
+        self.write(|db| {
+            Ok(["tables", "chunks"].iter().try_for_each(|table| db.execute(&remove(table), key).map(drop))?)
+        })
+    }
+
+    /// Newest first.
+    pub fn runs(&self) -> Result<Vec<Run>> {
+        let db = lock(&self.connection);
+        let mut select = db.prepare("SELECT job, finished, run FROM runs ORDER BY id DESC")?;
+        let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, String>(2)?)))?;
+        rows.map(|row| {
+            row.map_err(anyhow::Error::from)
+                .and_then(|(job, finished, run)| Ok(Run { job, finished, ..from_str(&run)? }))
+        })
+        .collect()
+    }
+
+    /// By its id or the start of it, by its label, or the latest.
+    pub fn run(&self, name: Option<&str>) -> Result<Run> {
+        let runs = self.runs()?;
+        let place = format!("in {} (--state-dir)", self.dir.display());
+        let Some(name) = name.map(str::trim).filter(|name| !name.eq_ignore_ascii_case("latest")) else {
+            return runs.into_iter().next().with_context(|| format!("no run is stored {place}"));
+        };
+        let by_id: Vec<&Run> = runs.iter().filter(|run| run.report.run.starts_with(&name.to_uppercase())).collect();
+        match (&by_id[..], runs.iter().find(|run| run.report.label.as_deref() == Some(name))) {
+            (_, Some(run)) | (&[run], _) => Ok(run.clone()),
+            ([], None) => bail!("there is no run `{name}` {place}. `rowproof runs` lists them"),
+            _ => bail!("several runs start with `{name}`. Give more of the id"),
+        }
+    }
+
+    pub fn tables(&self, run: &str) -> Result<BTreeMap<TableName, TableState>> {
+        let db = lock(&self.connection);
+        let mut tables: BTreeMap<TableName, TableState> = BTreeMap::new();
+        let name =
+            |row: &rusqlite::Row<'_>| Ok::<_, rusqlite::Error>(TableName { database: row.get(0)?, table: row.get(1)? });
+        let mut select =
+            db.prepare("SELECT db, tbl, fingerprint, uncut, report, findings FROM tables WHERE run = ?1")?;
+        let mut rows = select.query([run])?;
+        while let Some(row) = rows.next()? {
+            let text = |at: usize| row.get::<_, Option<String>>(at);
+            let progress = match text(2)?.zip(text(3)?) {
+                Some((fingerprint, uncut)) => Some((u64::from_str_radix(&fingerprint, 16)?, from_str(&uncut)?)),
+                None => None,
+            };
+            let (report, findings) =
+                (text(4)?.map(|text| from_str(&text)).transpose()?, text(5)?.map(|text| from_str(&text)).transpose()?);
+            tables.insert(name(row)?, TableState { progress, chunks: Vec::new(), report, findings });
+        }
+        let mut select = db.prepare("SELECT db, tbl, chunk FROM chunks WHERE run = ?1 ORDER BY number")?;
+        let mut rows = select.query([run])?;
+        while let Some(row) = rows.next()? {
+            tables.entry(name(row)?).or_default().chunks.push(from_str(&row.get::<_, String>(2)?)?);
+        }
+        Ok(tables)
+    }
+}
