@@ -1,0 +1,1 @@
+//! Options, the run store and reports.

@@ -1,0 +1,7 @@
+//! The product as users run it, against real servers. `scripts/test` installs them.
+
+mod builtin;
+mod cli;
+mod rows;
+mod support;
+mod watch;

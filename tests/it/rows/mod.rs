@@ -1,0 +1,1 @@
+//! Row-level results, the independent check and repairs.

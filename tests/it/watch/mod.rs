@@ -1,0 +1,1 @@
+//! The sidecar, its gate and its metrics.
