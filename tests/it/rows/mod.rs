@@ -1,1 +1,7 @@
 //! Row-level results, the independent check and repairs.
+
+mod cases;
+mod damage;
+mod independent;
+mod repair;
+mod structure;

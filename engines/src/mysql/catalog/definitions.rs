@@ -47,8 +47,9 @@ fn is_balanced(text: &str) -> bool {
     text.chars().try_fold(0, step) == Some(0)
 }
 
-/// Stored code as its author wrote it, less line endings and indentation.
+/// Stored code as its author wrote it, less line endings, indentation and a last semicolon.
 pub fn body(text: &str) -> String {
+    let text = text.trim_end().trim_end_matches(';');
     text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 

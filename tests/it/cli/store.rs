@@ -1,0 +1,115 @@
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use super::{STATIC, damaged};
+use crate::support::{Outcome, Rowproof};
+
+/// Everything in the state directory, as text.
+fn stored(rowproof: &Rowproof) -> String {
+    let files = std::fs::read_dir(rowproof.state_dir()).unwrap().map(|entry| entry.unwrap().path());
+    let read = |path| {
+        assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned()
+    };
+    files.map(read).collect()
+}
+
+#[tokio::test]
+async fn a_stored_run_is_the_same_report_with_its_audit_record() {
+    let (pair, _) = damaged().await;
+    pair.source.run("CREATE USER dba IDENTIFIED BY 'hunter2'; GRANT ALL ON *.* TO dba").await;
+    let rowproof = Rowproof::between(pair.source.url_as("dba", "hunter2"), pair.target.url());
+    rowproof.run(&["report"]).await.refuses(&["no run is stored"]);
+    let first = rowproof.check(&[&STATIC[..], &["--label=before cutover", "--exclude=c.none"]].concat()).await.exits(1);
+    let report = first.json();
+    let (file, offset) = pair.source.binlog_end().await;
+    assert_eq!(report["verified_through"]["position"], format!("{file}:{offset}"));
+    assert_eq!(
+        (&report["format"], &report["source"]["product"], &report["filters"]["exclude"]),
+        (&json!(1), &json!("MariaDB"), &json!(["c.none"]))
+    );
+    assert!(
+        report["started"].is_string()
+            && report["finished"].is_string()
+            && report["source"]["id"] != report["target"]["id"]
+    );
+    rowproof.check(&["--include=c.good"]).await.exits(0);
+
+    let runs = rowproof.run(&["runs"]).await.exits(0).json();
+    assert_eq!(
+        (&runs[0]["verdict"], &runs[1]["status"], &runs[1]["run"]),
+        (&json!("consistent"), &json!("finished"), &report["run"])
+    );
+    for name in [report["run"].as_str().unwrap(), "before cutover"] {
+        assert_eq!(rowproof.run(&["report", name]).await.exits(1).json(), report);
+    }
+    rowproof.run(&["report"]).await.exits(0);
+    rowproof.run(&["report", "nope"]).await.refuses(&["rowproof runs"]);
+    assert!(!(stored(&rowproof) + &first.stdout + &first.stderr).contains("hunter2"));
+
+    rowproof.check(&["--include=c.good", "--keep-runs=2"]).await.exits(0);
+    assert_eq!(rowproof.run(&["runs"]).await.json().as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn only_failed_reads_just_the_chunks_that_did_not_pass() {
+    let (pair, rowproof) = damaged().await;
+    let first = rowproof.check(&[&STATIC[..], &["--chunk-rows=2"]].concat()).await.exits(1).json();
+    let again =
+        async || Outcome::of(rowproof.bare(&["check", "--only-failed=latest", "--format=json"]).spawn().unwrap()).await;
+    let outcome = again().await.exits(1);
+    assert_eq!(
+        (outcome.json()["tables"].as_array().unwrap().len(), &outcome.json()["only_failed"]),
+        (1, &first["run"])
+    );
+    assert_eq!((outcome.counts("c.people"), &outcome.table("c.people")["source_rows"]), ([1, 1, 1], &json!(2)));
+    pair.target.run("USE c; DELETE FROM people WHERE mail > 'c'; INSERT INTO people VALUES ('c@secret', 'secret one'), ('d@secret', 'x')").await;
+    again().await.exits(0);
+    rowproof.check(&["--only-failed=latest", "--include=c.good"]).await.refuses(&["other servers, filters"]);
+}
+
+#[tokio::test]
+async fn redact_keeps_values_out_of_every_format_the_logs_and_the_store() {
+    let (pair, rowproof) = damaged().await;
+    for format in ["json", "table", "csv", "html"] {
+        let outcome =
+            rowproof.check(&[&STATIC[..], &["--redact", "--chunk-rows=1", "--format", format]].concat()).await.exits(1);
+        assert!(outcome.stdout.contains("[redacted]"));
+        assert!(!(stored(&rowproof) + &outcome.stdout + &outcome.stderr).contains("secret"), "{outcome:?}");
+    }
+    let repaired = rowproof.run(&["repair", "--apply", "--undo-sql=undo.sql"]).await.exits(0);
+    assert!(!(stored(&rowproof) + &repaired.stdout + &repaired.stderr).contains("secret"));
+    pair.assert_same_rows("c.people").await;
+}
+
+/// tests/stored holds what each released format looks like. Those files never change.
+#[tokio::test]
+async fn format_1_still_opens() {
+    let rowproof = Rowproof::between(String::new(), String::new());
+    std::fs::create_dir(rowproof.state_dir()).unwrap();
+    let store = rusqlite::Connection::open(rowproof.state_dir().join("runs.sqlite")).unwrap();
+    store.execute_batch(include_str!("../../stored/store-1.sql")).unwrap();
+    let saved = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/report-1.json");
+    let expected: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(saved).unwrap()).unwrap();
+    for args in [&["report"][..], &["report", saved]] {
+        assert_contains(&rowproof.run(args).await.exits(1).json(), &expected);
+    }
+    assert!(rowproof.run(&["repair"]).await.exits(0).stdout.contains("SET `note` = 'secret one'"));
+    store.execute_batch("PRAGMA user_version = 99").unwrap();
+    rowproof.run(&["runs"]).await.refuses(&["format 99", "newer rowproof"]);
+}
+
+/// Later releases may add fields.
+fn assert_contains(found: &serde_json::Value, expected: &serde_json::Value) {
+    match expected {
+        serde_json::Value::Object(fields) => {
+            fields.iter().for_each(|(name, value)| assert_contains(&found[name], value))
+        }
+        serde_json::Value::Array(items) => {
+            assert_eq!(found.as_array().map(Vec::len), Some(items.len()));
+            items.iter().enumerate().for_each(|(at, item)| assert_contains(&found[at], item));
+        }
+        _ => assert_eq!(found, expected),
+    }
+}
