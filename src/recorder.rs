@@ -160,6 +160,15 @@ impl Journal for Recorder {
         if self.is_redacted() {
             report.redact();
         }
+        let earlier = lock(&self.tables).get_mut(&result.name).and_then(|state| state.report.take());
+        if let Some(mut earlier) = earlier {
+            earlier.structure.append(&mut report.structure);
+            report = TableReport {
+                verdict: earlier.verdict.max(report.verdict),
+                reason: earlier.reason.or(report.reason),
+                ..earlier
+            };
+        }
         self.save(|store, run| store.save_table(run, &result.name, &report, findings.as_ref()));
         lock(&self.tables).entry(result.name).or_default().report = Some(report);
         Ok(())

@@ -16,12 +16,6 @@ pub fn create_private(path: &Path) -> Result<File> {
     file.with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn trigger_warning(plan: &Plan) -> Option<String> {
-    let table = &plan.target.table;
-    let triggers = table.triggers.join(", ");
-    (!triggers.is_empty()).then(|| format!("{} has triggers, which a repair fires: {triggers}", table.name))
-}
-
 fn preamble(dialect: &dyn Dialect, title: &str, unlogged: bool) -> String {
     dialect.prologue(unlogged).iter().fold(dialect.comment(title) + "\n", |text, setting| text + setting + ";\n")
 }
@@ -55,10 +49,11 @@ impl Script {
         if diffs.is_empty() {
             return Ok(());
         }
-        let warning = trigger_warning(plan).inspect(|warning| tracing::warn!("{warning}"));
+        let warnings = check::repair::warnings(plan);
+        warnings.iter().for_each(|warning| tracing::warn!("{}", crate::report::printable(warning)));
         let unsettled = unsettled.map(|why| format!("More rows may differ: {why}"));
         writeln!(self.sink)?;
-        for line in [Some(plan.target.table.name.to_string()), warning, unsettled].into_iter().flatten() {
+        for line in [plan.target.table.name.to_string()].into_iter().chain(warnings).chain(unsettled) {
             writeln!(self.sink, "{}", self.dialect.comment(&line))?;
         }
         check::repair::transactions(plan, diffs, |steps| {

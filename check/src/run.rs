@@ -31,7 +31,7 @@ pub trait Journal: Send + Sync {
     /// A table's chunks come in order, each with what is uncut after it. Number 1 starts the table afresh.
     fn chunk(&self, plan: &Plan, chunk: &ChunkResult, uncut: &[Span]) -> Result<()>;
 
-    /// `diffs` has every differing row if `Settings::all_rows` is set.
+    /// `diffs` has every differing row if `Settings::all_rows` is set. A routine may come after a table of its name.
     fn table(&self, result: TableResult, diffs: Spool<RowDiff>) -> Result<()>;
 
     /// The table is gone from both sides.
@@ -52,7 +52,7 @@ impl Checker {
             jobs.iter().map(|job| job.name.clone()).chain(blind_spots.iter().map(|spot| spot.name.clone())).collect(),
         )
         .await?;
-        blind_spots.into_iter().try_for_each(|spot| journal.table(spot, Spool::default()))?;
+
         let (mut jobs, mut tasks) = (jobs.into_iter(), JoinSet::new());
         loop {
             for job in jobs.by_ref().take(OPEN_TABLES - tasks.len()) {
@@ -75,10 +75,8 @@ impl Checker {
                 }
             }
         }
-        self.object_results(objects, since)
-            .await?
-            .into_iter()
-            .try_for_each(|object| journal.table(object, Spool::default()))
+        let objects = self.object_results(objects, since).await?;
+        blind_spots.into_iter().chain(objects).try_for_each(|entry| journal.table(entry, Spool::default()))
     }
 
     pub(crate) async fn announce(&self, tables: Vec<TableName>) -> Result<()> {

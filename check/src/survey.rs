@@ -28,7 +28,7 @@ pub struct Survey {
     pub jobs: Vec<Job>,
     /// Views and routines that differ.
     pub objects: Vec<TableResult>,
-    /// Places where an account may not see every table.
+    /// Places where an account may not see every table, and definitions that it may not read.
     pub blind_spots: Vec<TableResult>,
     pub notes: Vec<String>,
 }
@@ -58,7 +58,7 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     Ok(Survey {
         jobs: pairing.subjects.iter().map(|subject| job(settings, &structure, subject)).collect(),
         objects: structure.of_objects(settings.ignore_extra).into_iter().map(object).collect(),
-        blind_spots: pairing.blind_spots.into_iter().map(blind_spot).collect(),
+        blind_spots: pairing.blind_spots.into_iter().chain(structure.unreadable_objects()).map(blind_spot).collect(),
         notes: structure.notes(),
     })
 }
@@ -180,9 +180,8 @@ impl Checker {
         while objects.iter().flat_map(|object| &object.structure).any(|diff| !diff.waived) {
             self.catch_up().await?;
             let now = survey(&self.settings, &self.selection, &self.link, false).await?.objects;
-            objects.retain(|object| {
-                now.iter().any(|still| (&still.name, &still.structure) == (&object.name, &object.structure))
-            });
+            let was_known = |still: &TableResult| objects.iter().any(|object| object.name == still.name);
+            objects = now.into_iter().filter(was_known).collect();
             if objects.is_empty() || self.has_outlasted_lag(since).await? {
                 break;
             }

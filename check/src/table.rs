@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use engines::{Attempt, LedgerTable};
 use jiff::Timestamp;
-use proto::{ChunkResult, ErrorKind, Plan, Result, RowDiff, Span};
+use proto::{ChunkResult, ErrorKind, Plan, Result, RowDiff, Span, StructureDiff};
 
 use crate::pipeline::TableCheck;
 use crate::retry::is_fatal;
@@ -80,14 +80,11 @@ impl Checker {
                 Arc::new(TableCheck::new(self, plan, attempt.clone()))
                     .check_chunks(work, &mut result, &mut diffs)
                     .await?;
-                // With no log to show DDL, the table must be the same one afterwards.
-                if self.follower.is_none() || plan.source.table.unlogged {
-                    let now = self.describe(job).await?.and_then(|job| job.plan.ok());
-                    if now.is_none_or(|now| now.fingerprint() != plan.fingerprint()) {
-                        return Err(ErrorKind::Schema.because(format!("{} was altered during the check", job.name)));
-                    }
+                match self.retrying(|| self.look_back(job, plan, result.counts().missing > 0)).await {
+                    Ok(collisions) => result.structure.extend(collisions),
+                    Err(error) if is_fatal(&error) || error.kind == ErrorKind::Schema => return Err(error),
+                    Err(error) => result.undecided = Some(error.message),
                 }
-                result.structure.extend(self.collisions(job, plan, result.counts().missing > 0).await?);
             }
             Err(why) => result.skipped = Some(why.clone()),
         }
@@ -105,5 +102,17 @@ impl Checker {
             self.retrying(|| ledger.tables.conclude(attempt, &table)).await?;
         }
         Ok((result, diffs))
+    }
+
+    /// What can only be told once the rows have been read.
+    async fn look_back(&self, job: &Job, plan: &Plan, lacks_rows: bool) -> Result<Vec<StructureDiff>> {
+        // With no log to show DDL, the table must still be the same one.
+        if self.follower.is_none() || plan.source.table.unlogged {
+            let now = self.describe(job).await?.and_then(|job| job.plan.ok());
+            if now.is_none_or(|now| now.fingerprint() != plan.fingerprint()) {
+                return Err(ErrorKind::Schema.because(format!("{} was altered during the check", job.name)));
+            }
+        }
+        self.collisions(job, plan, lacks_rows).await
     }
 }

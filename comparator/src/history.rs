@@ -1,7 +1,7 @@
 //! Replays a window of changes over the source's snapshot, to learn which versions of each row the target
 //! may rightly hold: the one current at the fence, and each one written after it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use proto::{Cell, Change, EditKind, JsonEdit, Key, Position, Value};
 
@@ -21,6 +21,7 @@ pub enum Version {
 pub struct History {
     /// The first version is the one current at the fence.
     versions: HashMap<Key, Vec<Version>>,
+    hot: HashSet<Key>,
 }
 
 impl History {
@@ -31,7 +32,8 @@ impl History {
         changes: &[(Position, Change)],
         fence: Position,
     ) -> Self {
-        let mut history = Self { versions: snapshot.map(|(key, version)| (key, vec![version])).collect() };
+        let mut history =
+            Self { versions: snapshot.map(|(key, version)| (key, vec![version])).collect(), hot: HashSet::new() };
         for (position, change) in changes {
             history.apply(change, *position > fence);
         }
@@ -42,7 +44,12 @@ impl History {
         self.versions.get(key).map_or(&[], Vec::as_slice)
     }
 
+    pub fn is_hot(&self, key: &Key) -> bool {
+        self.hot.contains(key)
+    }
+
     fn apply(&mut self, change: &Change, after_fence: bool) {
+        self.hot.extend(change.keys().cloned());
         let moved = change.moved().is_some();
         let before = match change.old.as_ref().and_then(|old| self.versions(old).last()) {
             // Before the fence, the snapshot may show another row under the old key.

@@ -99,7 +99,7 @@ impl Court<'_> {
 
     fn of_present(&self, key: &Key, versions: &[Version], row: &Row) -> Finding {
         match best_match(versions, row) {
-            Match::Yes => Finding::Right,
+            Match::Yes => self.of_membership(key, row),
             Match::Perhaps => Finding::Unsure,
             Match::No => Finding::Wrong(vec![difference(key, versions, &row.values)]),
         }
@@ -123,7 +123,7 @@ impl Court<'_> {
         }
         // A target that holds only the filtered rows rightly drops one that leaves the filter.
         let whole = images(versions).filter_map(|image| image.iter().cloned().collect::<Option<Vec<Value>>>()).last();
-        match whole.filter(|_| !self.may_leave_filter(versions)) {
+        match whole.filter(|_| !self.may_leave_filter(key, versions)) {
             Some(values) => Finding::Wrong(vec![RowDiff::new(key.clone(), Some(values), None)]),
             None => Finding::Unsure,
         }
@@ -149,16 +149,46 @@ impl Court<'_> {
         Some(key)
     }
 
-    fn may_leave_filter(&self, versions: &[Version]) -> bool {
-        let Some(filter) = self.view.filter.as_ref().map(|filter| filter.to_lowercase()) else { return false };
-        let may_vary = |column: usize| match self.view.fields.iter().position(|field| field.column == column) {
-            Some(field) => {
-                images(versions).any(|image| Some(&image[field]) != images(versions).next().map(|first| &first[field]))
+    /// For a row whose compared values are right. It may still meet the filter on one side only, if the filter
+    /// names a column that is not compared.
+    fn of_membership(&self, key: &Key, held: &Row) -> Finding {
+        let source = self.source.get(&key.0[..]).map(|rows| rows[0]);
+        match source.filter(|row| row.in_filter != held.in_filter && self.filter_fields().contains(&None)) {
+            None => Finding::Right,
+            Some(_) if self.history.is_hot(key) => Finding::Unsure,
+            Some(row) => {
+                let side = |row: &Row| row.in_filter.then(|| row.values.clone());
+                Finding::Wrong(vec![RowDiff {
+                    is_filtered_out: true,
+                    ..RowDiff::new(key.clone(), side(row), side(held))
+                }])
             }
-            None => versions.len() > 1,
-        };
+        }
+    }
+
+    fn may_leave_filter(&self, key: &Key, versions: &[Version]) -> bool {
+        let first = images(versions).next();
+        let varies =
+            |field: usize| images(versions).any(|image| first.is_some_and(|first| image[field] != first[field]));
+        self.history.is_hot(key)
+            && self
+                .filter_fields()
+                .into_iter()
+                .any(|field| field.is_none_or(|field| varies(field) || self.was_changed(key, field)))
+    }
+
+    /// Whether the field changed between the snapshot and the fence.
+    fn was_changed(&self, key: &Key, field: usize) -> bool {
+        let at_snapshot = self.source.get(&key.0[..]).map(|rows| &rows[0].values[field]);
+        images(self.history.versions(key)).next().is_some_and(|first| first[field].as_ref() != at_snapshot)
+    }
+
+    /// The columns that the filter may name, as fields; `None` for one that is not compared.
+    fn filter_fields(&self) -> Vec<Option<usize>> {
+        let Some(filter) = self.view.filter.as_ref().map(|filter| filter.to_lowercase()) else { return Vec::new() };
         let columns = self.view.table.columns.iter().enumerate();
-        columns.filter(|(_, column)| filter.contains(&column.name.to_lowercase())).any(|(at, _)| may_vary(at))
+        let named = columns.filter(|(_, column)| filter.contains(&column.name.to_lowercase()));
+        named.map(|(at, _)| self.view.fields.iter().position(|field| field.column == at)).collect()
     }
 }
 

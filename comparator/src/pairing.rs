@@ -25,10 +25,7 @@ pub struct Pairing {
 
 /// With `ignore_extra`, the source is the benchmark: the target may have more tables, and merge several.
 pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_extra: bool) -> Result<Pairing> {
-    let folded = |name: &TableName| match target.folds_case {
-        true => TableName::new(name.database.to_lowercase(), name.table.to_lowercase()),
-        false => name.clone(),
-    };
+    let folded = |name: &TableName| target.folded(name);
     let on_target: HashMap<TableName, &Table> =
         target.tables.iter().map(|table| (folded(&table.name), table)).collect();
     let mut subjects = BTreeMap::new();

@@ -118,7 +118,8 @@ impl Rename {
     }
 
     pub fn may_lead_to(&self, database: &str) -> bool {
-        self.depth() < 3 && (self.to[0] == database || starred(&self.to[0], database).is_some())
+        self.depth() < 3
+            && (self.to[0].to_lowercase() == database.to_lowercase() || starred(&self.to[0], database).is_some())
     }
 }
 

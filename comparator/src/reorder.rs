@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proto::{Index, RowDiff, Value, View};
+use proto::{Index, IndexPart, RowDiff, Value, View};
 
 /// The unique values that an update gives up and takes, as hashes, so that millions fit in memory.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,14 @@ impl Claims {
         let mut claims = Self::default();
         for index in view.table.indexes.iter().filter(|index| index.unique) {
             let fields = fields(view, index);
+            let is_computed = |part: &IndexPart| part.column.is_none_or(|at| view.table.columns[at].unstored);
+            if index.parts.iter().any(is_computed) {
+                // What the expression reads is not known, so any value that changes hands may be its input.
+                for (at, ..) in diff.changed_fields() {
+                    claims.frees.extend(token(index, &[(at, usize::MAX)], held));
+                    claims.takes.extend(token(index, &[(at, usize::MAX)], wanted));
+                }
+            }
             if fields.iter().any(|&(at, _)| wanted[at] != held[at]) {
                 claims.frees.extend(token(index, &fields, held));
                 claims.takes.extend(token(index, &fields, wanted));

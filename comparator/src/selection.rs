@@ -70,7 +70,13 @@ impl Selection {
     }
 
     pub fn reads_on_target(&self, database: &str) -> bool {
-        self.reads_on_source(database) || self.renames.iter().any(|rename| rename.may_lead_to(database))
+        // The target may have the name in lower case.
+        let folded = |pattern: &Pattern| {
+            Pattern::new("include", &pattern.text().to_lowercase()).is_ok_and(|pattern| pattern.may_match_in(database))
+        };
+        self.reads_on_source(database)
+            || self.include.iter().any(folded)
+            || self.renames.iter().any(|rename| rename.may_lead_to(database))
     }
 
     /// Whether tables that the account cannot see there would have been checked.

@@ -54,20 +54,7 @@ impl Structure<'_> {
 
     /// Views and routines that differ.
     pub fn of_objects(&self, ignore_extra: bool) -> Vec<(TableName, StructureDiff)> {
-        let mut pairs: BTreeMap<(TableName, &str), [Option<&Object>; 2]> = BTreeMap::new();
-        for object in self.source.objects.iter().filter(|object| self.selection.includes(&object.name)) {
-            pairs.entry((object.name.clone(), object.kind)).or_default()[0] = Some(object);
-        }
-        let by_target: BTreeMap<_, _> =
-            self.target.objects.iter().map(|object| ((&object.name, object.kind), object)).collect();
-        for ((name, kind), pair) in &mut pairs {
-            pair[1] = by_target.get(&(&self.selection.target_name(name), *kind)).copied();
-        }
-        for object in self.target.objects.iter().filter(|_| !ignore_extra) {
-            if let Some(name) = self.selection.source_name(&object.name) {
-                pairs.entry((name, object.kind)).or_default()[1] = Some(object);
-            }
-        }
+        let pairs = self.objects(ignore_extra);
         let differing = pairs.into_iter().filter_map(|((name, kind), [source, target])| {
             let same = match (source.map(|object| &object.text), target.map(|object| &object.text)) {
                 (Some(Some(source)), Some(Some(target))) => self.same(&self.with_tables_renamed(source, &name), target),
@@ -82,12 +69,50 @@ impl Structure<'_> {
         differing.collect()
     }
 
-    /// What could not be compared for lack of a privilege.
+    /// Views and routines that both sides have, and whose definition an account may not read.
+    pub fn unreadable_objects(&self) -> Vec<(TableName, String)> {
+        let is_unreadable = |pair: &[Option<&Object>; 2]| {
+            pair.iter().all(Option::is_some) && pair.iter().flatten().any(|object| object.text.is_none())
+        };
+        let unreadable = self
+            .objects(true)
+            .into_iter()
+            .filter(|((name, kind), pair)| is_unreadable(pair) && !self.selection.waives(name, kind, &name.table));
+        let why = |kind: &str| {
+            format!(
+                "an account may not read this {kind}'s definition. Grant what `rowproof doctor --print-grants` lists, or add --waive '*:{kind}'"
+            )
+        };
+        unreadable.map(|((name, kind), _)| (name, why(kind))).collect()
+    }
+
+    /// Under the source's names.
+    fn objects(&self, ignore_extra: bool) -> BTreeMap<(TableName, &'static str), [Option<&Object>; 2]> {
+        let mut on_target: BTreeMap<_, _> = self
+            .target
+            .objects
+            .iter()
+            .map(|object| ((self.target.folded(&object.name), object.kind), object))
+            .collect();
+        let (mut pairs, mut claimed) = (BTreeMap::new(), Vec::new());
+        for object in self.source.objects.iter().filter(|object| self.selection.includes(&object.name)) {
+            let wanted = (self.target.folded(&self.selection.target_name(&object.name)), object.kind);
+            pairs.insert((object.name.clone(), object.kind), [Some(object), on_target.get(&wanted).copied()]);
+            claimed.push(wanted);
+        }
+        claimed.iter().for_each(|wanted| _ = on_target.remove(wanted));
+        let extra = on_target.into_values().filter(|_| !ignore_extra);
+        pairs.extend(extra.filter_map(|object| {
+            Some(((self.selection.source_name(&object.name)?, object.kind), [None, Some(object)]))
+        }));
+        pairs
+    }
+
+    /// What could not be listed for lack of a privilege.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         for (side, catalog) in [("source", self.source), ("target", self.target)] {
-            let hidden = catalog.objects.iter().filter(|object| object.text.is_none()).map(|object| object.kind);
-            let mut kinds: Vec<&str> = catalog.unseen.iter().map(|(_, kind)| *kind).chain(hidden).collect();
+            let mut kinds: Vec<&str> = catalog.unseen.iter().map(|(_, kind)| *kind).collect();
             kinds.sort_unstable();
             kinds.dedup();
             if !kinds.is_empty() {

@@ -88,11 +88,10 @@ pub trait Lease: Send + Sync {
     async fn renew(&mut self) -> Result<()>;
 }
 
+/// One transaction. Dropping it rolls back.
 #[async_trait]
 pub trait Writer: Send {
-    async fn begin(&mut self) -> Result<()>;
-
-    /// Returns how many rows the statements changed. An error rolls the transaction back.
+    /// Returns how many rows the statements changed.
     async fn run(&mut self, statements: &[String]) -> Result<u64>;
 
     async fn commit(&mut self) -> Result<()>;

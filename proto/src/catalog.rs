@@ -37,6 +37,17 @@ pub struct Catalog {
     pub folds_case: bool,
 }
 
+impl Catalog {
+    /// The same for two names if this server takes them for one.
+    pub fn folded(&self, name: &TableName) -> TableName {
+        if self.folds_case {
+            TableName::new(name.database.to_lowercase(), name.table.to_lowercase())
+        } else {
+            name.clone()
+        }
+    }
+}
+
 /// Something with a definition and no rows: a view or a routine.
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -67,6 +78,8 @@ pub struct Table {
     /// Why the account cannot read all of it.
     pub unreadable: Option<String>,
     pub triggers: Vec<String>,
+    /// The account may not list them.
+    pub hides_triggers: bool,
     pub counters: Vec<Counter>,
     /// Changes when the table is rebuilt or another takes its name.
     pub identity: String,

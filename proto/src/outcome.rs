@@ -61,12 +61,14 @@ pub struct RowDiff {
     pub held: u64,
     /// Fields that replication is rightly changing: a repair neither tests nor writes them.
     pub moving: Vec<usize>,
+    /// Both sides have the row, and a column that is not compared keeps it out of the filter on one. No repair helps.
+    pub is_filtered_out: bool,
 }
 
 impl RowDiff {
     pub fn new(key: Key, source: Option<Vec<Value>>, target: Option<Vec<Value>>) -> Self {
         let held = u64::from(target.is_some());
-        Self { key, source, target, copies: 1, held, moving: Vec::new() }
+        Self { key, source, target, copies: 1, held, moving: Vec::new(), is_filtered_out: false }
     }
 
     /// A row of a keyless table that the sides hold a different number of times.
@@ -113,6 +115,15 @@ pub enum Step {
 }
 
 impl Step {
+    /// By how many it changes the number of rows that are out of the table.
+    pub fn lifts(&self) -> i64 {
+        match self {
+            Self::Mend(_) => 0,
+            Self::Lift(..) => 1,
+            Self::Restore(..) => -1,
+        }
+    }
+
     pub fn diff(&self) -> &RowDiff {
         match self {
             Self::Mend(diff) | Self::Lift(diff, _) | Self::Restore(diff, _) => diff,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use check::repair::Mender;
-use check::{Checker, Job, Preflight, Resumption, Scope, Settings, Spool, TableResult};
+use check::{Checker, FenceChoice, Job, Preflight, Resumption, Scope, Settings, Spool, TableResult};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::{ErrorKind, RowDiff, TableName, Verdict};
 
@@ -14,8 +14,8 @@ use super::stored::{self, open_store};
 use super::{dialects, new_run_id};
 use crate::metrics::Metrics;
 use crate::options::{Options, number};
-use crate::report::{Output, Report, TableReport};
-use crate::script::{Script, UndoScript, trigger_warning};
+use crate::report::{Output, Report, TableReport, printable};
+use crate::script::{Script, UndoScript};
 use crate::store::{Run, Store, TableState};
 
 type Found = (Job, (TableResult, Spool<RowDiff>));
@@ -42,12 +42,15 @@ pub async fn run(mut options: Options, name: Option<&str>) -> Result<u8> {
         return Ok(0);
     }
 
-    options.fall_back_on(&run.options, &run.report.run);
-    let (checker, found) = find_again(&options, &run, tables).await?;
-    let unlogged = options.repairs_unlogged(checker.link.target_replicates)?;
+    let mut inherited = run.options.clone();
+    // These may have been a shortcut for a look. A write takes them only if they are given again.
+    inherited.retain(|name, _| !applies || !["fence", "rechecks"].contains(&name.as_str()));
+    options.fall_back_on(&inherited, &run.report.run);
+    let (checker, found, others) = find_again(&options, &run, tables).await?;
     let status = if applies {
-        apply(&options, &store, &run, &checker, found, unlogged).await
+        apply(&options, &store, &run, &checker, found, others).await
     } else {
+        let unlogged = options.repairs_unlogged(checker.link.target_replicates)?;
         let mut script = Script::create(path.as_deref(), checker.link.target.dialect(), &run.report.run, unlogged)?;
         let mut planned =
             found.iter().filter_map(|(_, (result, diffs))| Some((result.plan.as_ref()?, diffs, result.reason())));
@@ -57,31 +60,57 @@ pub async fn run(mut options: Options, name: Option<&str>) -> Result<u8> {
     status
 }
 
-/// Checks again what the run did not find consistent, and keeps every differing row.
+/// Checks again what the run did not find consistent, and keeps every differing row. The reports are the run's
+/// on what has no rows to repair.
 async fn find_again(
     options: &Options,
     run: &Run,
     mut tables: BTreeMap<TableName, TableState>,
-) -> Result<(Arc<Checker>, Vec<Found>)> {
+) -> Result<(Arc<Checker>, Vec<Found>, Vec<TableReport>)> {
     let settings =
         Settings { scope: Scope::Full, all_rows: true, fail_fast: false, ..options.settings(&new_run_id())? };
     let preflight = Preflight::connect(&settings, None).await.context(
         "a repair reads the rows again, and no password is stored: give --source and --target as for the check",
     )?;
-    if run.report.target.as_ref().is_some_and(|checked| checked.id != preflight.link.target.identity().id) {
-        bail!("--target is not the server that run {} checked. Correct it, or check this one first", run.report.run);
+    for (side, checked, now) in
+        [("source", &run.report.source, &preflight.link.source), ("target", &run.report.target, &preflight.link.target)]
+    {
+        if checked.as_ref().is_some_and(|checked| checked.id != now.identity().id) {
+            bail!(
+                "--{side} is not the server that run {} checked. Correct it, or check this one first",
+                run.report.run
+            );
+        }
     }
     let (checker, survey) = Checker::open(preflight, Arc::new(Metrics::new()?), |_, _| ()).await?;
-    let failed = |job: Job| {
-        let state = tables.remove(&job.name)?;
-        // What a run did not get to is no finding of it.
-        let from = state.failed_part().resumption().map(|from| Resumption { uncut: Vec::new(), ..from });
-        Some((job, from))
-    };
+    let failed = |job: Job| tables.remove(&job.name).map(|state| (job, state.failed_part().resumption()));
     let find =
         async |(job, from): (Job, Option<Resumption>)| checker.find_again(&job, from).await.map(|found| (job, found));
     let found = stream::iter(survey.jobs.into_iter().filter_map(failed)).map(find).buffered(16).try_collect().await?;
-    Ok((checker, found))
+    Ok((checker, found, tables.into_values().filter_map(|table| table.report).collect()))
+}
+
+/// Refuses where a write could undo newer data, or stop an applier.
+async fn refuse_harm(checker: &Checker) -> Result<()> {
+    let (link, settings) = (&checker.link, &checker.settings);
+    let swapped = Preflight::link(&Settings {
+        source: settings.target.clone(),
+        target: settings.source.clone(),
+        ..settings.clone()
+    })
+    .await?;
+    swapped.close().await;
+    if swapped.replica.is_ok() && link.replica.is_err() {
+        bail!(
+            "the source replicates from the target, so a repair would undo the target's newer writes. Swap --source and --target"
+        );
+    }
+    if let (true, Err(why), FenceChoice::Auto) = (link.target_replicates, &link.replica, settings.fence) {
+        bail!(
+            "the target may be a replica whose progress cannot be seen ({why}), and a row that is still on its way would stop its applier. If it has caught up, add --fence none"
+        );
+    }
+    Ok(())
 }
 
 async fn apply(
@@ -90,8 +119,10 @@ async fn apply(
     run: &Run,
     checker: &Arc<Checker>,
     found: Vec<Found>,
-    unlogged: bool,
+    others: Vec<TableReport>,
 ) -> Result<u8> {
+    refuse_harm(checker).await?;
+    let unlogged = options.repairs_unlogged(checker.link.target_replicates)?;
     let max_rows = options.value("max-rows", number(0, u64::MAX))?;
     let differing: u64 = found.iter().map(|(_, (result, _))| result.counts().differing()).sum();
     if differing > max_rows {
@@ -100,8 +131,11 @@ async fn apply(
         );
     }
     let mut output = Output::open(options)?;
-    let mut report =
-        Report { only_failed: Some(run.report.run.clone()), ..Report::begin(&checker.settings, options.text("label")) };
+    let mut report = Report {
+        only_failed: Some(run.report.run.clone()),
+        tables: others,
+        ..Report::begin(&checker.settings, options.text("label"))
+    };
     report.set_context(&checker.context());
     let default_path = || store.dir.join(format!("undo-{}.sql", checker.settings.run));
     let path = options.text("undo-sql").map_or_else(default_path, PathBuf::from);
@@ -114,8 +148,15 @@ async fn apply(
     let mended = async {
         let mut mender = Mender::new(checker, unlogged, max_rows, &mut keep).await?;
         for (job, found) in found {
-            let warning = found.0.plan.as_deref().filter(|_| !found.1.is_empty()).and_then(trigger_warning);
-            report.notes.extend(warning.inspect(|warning| tracing::warn!("{warning}")));
+            let warnings = found
+                .0
+                .plan
+                .as_deref()
+                .filter(|_| !found.1.is_empty())
+                .map(check::repair::warnings)
+                .unwrap_or_default();
+            warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+            report.notes.extend(warnings);
             report.tables.push(TableReport::of(&mender.mend(&job, found).await?, dialects(&checker.settings)));
         }
         anyhow::Ok(mender.changed)

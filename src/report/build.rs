@@ -141,7 +141,6 @@ impl TableReport {
     }
 
     pub fn redact(&mut self) {
-        let is_numeric = |text: &str| text.split(", ").all(|part| part.parse::<i128>().is_ok());
         for row in &mut self.rows {
             // A string of digits may be a phone or card number.
             let hidden = row.key.iter_mut().filter(|(name, _)| !self.integer_key.contains(name));
@@ -150,7 +149,7 @@ impl TableReport {
         }
         for chunk in &mut self.chunks {
             let bounds = [&mut chunk.lower_boundary, &mut chunk.upper_boundary];
-            for bound in bounds.into_iter().flatten().filter(|bound| !is_numeric(bound)) {
+            for bound in bounds.into_iter().flatten().filter(|_| self.key.is_empty() || self.key != self.integer_key) {
                 (*bound, chunk.select, chunk.target_select) = (REDACTED.into(), None, None);
             }
         }

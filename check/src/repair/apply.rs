@@ -7,10 +7,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use engines::Writer;
-use proto::{DiffKind, ErrorKind, Field, Key, Plan, Result, RowDiff, Step, Verdict, View};
+use proto::{DiffKind, Error, ErrorKind, Field, Key, Plan, Result, RowDiff, Step, Verdict, View};
 
-use super::transactions;
+use super::{transactions, uncompared};
 use crate::settle::{Case, Ruling};
 use crate::table::Work;
 use crate::{Checker, Job, Resumption, Spool, TableResult};
@@ -23,7 +22,7 @@ pub type Undo<'a> = &'a mut (dyn FnMut(Vec<String>) -> Result<()> + Send);
 
 pub struct Mender<'a> {
     checker: Arc<Checker>,
-    writer: Box<dyn Writer>,
+    unlogged: bool,
     undo: Undo<'a>,
     /// How many more rows may be changed.
     allowance: u64,
@@ -44,8 +43,9 @@ impl Checker {
 
 impl<'a> Mender<'a> {
     pub async fn new(checker: &Arc<Checker>, unlogged: bool, max_rows: u64, undo: Undo<'a>) -> Result<Self> {
-        let writer = checker.link.target.writer(unlogged).await?;
-        Ok(Self { checker: checker.clone(), writer, undo, allowance: max_rows, changed: 0 })
+        // Fails now if the account cannot write unlogged.
+        checker.link.target.writer(unlogged).await?;
+        Ok(Self { checker: checker.clone(), unlogged, undo, allowance: max_rows, changed: 0 })
     }
 
     /// Mends what `Checker::find_again` found, and returns what a check of the same chunks finds afterwards.
@@ -60,13 +60,23 @@ impl<'a> Mender<'a> {
             else {
                 break;
             };
+            if plan.keyless() && !uncompared(&plan.target).is_empty() {
+                result.undecided =
+                    Some("not repaired: with no key, a row cannot keep its uncompared columns. Give --key".into());
+                break;
+            }
             let mut all = Vec::new();
-            transactions(&plan, &diffs, |steps| Ok(all.push(steps)))?;
+            transactions(&plan, &diffs, |steps| {
+                all.push(steps);
+                Ok(())
+            })?;
             let mut refusal = None;
             for steps in all {
-                match self.transact(&plan, steps).await {
-                    Err(error) if error.kind == ErrorKind::Query => refusal = Some(error),
-                    other => other?,
+                if self.refusal(&plan, &steps).await?.is_some() {
+                    // One row that the server refuses must not hold up the others.
+                    for steps in inseparable(&steps) {
+                        refusal = self.refusal(&plan, steps).await?.or(refusal);
+                    }
                 }
             }
             let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent);
@@ -81,30 +91,66 @@ impl<'a> Mender<'a> {
         Ok(result)
     }
 
-    async fn transact(&mut self, plan: &Plan, steps: Vec<Step>) -> Result<()> {
-        let steps = if plan.keyless() { steps } else { self.judged_again(plan, steps).await? };
+    /// Runs a transaction, and returns the error if the server refuses it.
+    async fn refusal(&mut self, plan: &Plan, steps: &[Step]) -> Result<Option<Error>> {
+        let mut failures = 0;
+        loop {
+            let Err(error) = self.transact(plan, steps).await else { return Ok(None) };
+            match self.checker.back_off(error, &mut failures).await {
+                Err(error) if error.kind == ErrorKind::Query => return Ok(Some(error)),
+                other => other?,
+            }
+        }
+    }
+
+    async fn transact(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
+        let steps = if plan.keyless() {
+            self.counted_again(plan, steps).await?
+        } else {
+            self.judged_again(plan, steps).await?
+        };
         let inverses = self.inverses(plan, &steps).await?;
         // The versions to be written may be later than the look's fence: the target must have had those too.
         self.checker.catch_up().await?;
-        let dialect = self.checker.link.target.dialect();
-        let (mut undo, mut changed) = (Vec::new(), 0);
-        self.writer.begin().await?;
+        let (dialect, mut writer) =
+            (self.checker.link.target.dialect(), self.checker.link.target.writer(self.unlogged).await?);
+        let (mut undo, mut changed, mut outcome) = (Vec::new(), 0, Ok(0));
         for (step, inverse) in steps.iter().zip(inverses) {
-            if self.writer.run(&dialect.statements(&plan.target, step)).await? > 0 {
-                changed += if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
-                undo.push(inverse);
+            outcome = writer.run(&dialect.statements(&plan.target, step)).await;
+            match outcome {
+                Ok(0) => {}
+                Ok(_) => {
+                    changed += if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
+                    undo.push(inverse);
+                }
+                // A table with no transactions keeps what was done so far.
+                Err(_) if plan.target.table.lacks_snapshots => break,
+                Err(error) => return Err(error),
             }
         }
         if !undo.is_empty() {
             (self.undo)(undo.into_iter().rev().flatten().collect())?;
         }
-        self.writer.commit().await?;
+        writer.commit().await?;
         (self.changed, self.allowance) = (self.changed + changed, self.allowance.saturating_sub(changed));
-        Ok(())
+        outcome.map(drop)
+    }
+
+    /// For a table with no key: the steps whose rows the source still has as often, before and after the fence.
+    async fn counted_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
+        let mut steps = steps.to_vec();
+        for _ in 0..2 {
+            self.checker.catch_up().await?;
+            let keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
+            let rows = self.checker.source.rows(&plan.source, &keys).await?;
+            let copies = |key: &Key| rows.iter().filter(|row| row.in_filter && row.values == key.0).count() as u64;
+            steps.retain(|step| copies(&step.diff().key) == step.diff().inverse().held);
+        }
+        Ok(steps)
     }
 
     /// The steps whose rows still differ in the same way, with their present values.
-    async fn judged_again(&self, plan: &Plan, steps: Vec<Step>) -> Result<Vec<Step>> {
+    async fn judged_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
         let mut keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
         keys.sort();
         keys.dedup();
@@ -146,9 +192,19 @@ impl<'a> Mender<'a> {
     }
 }
 
+/// The shortest runs of steps that leave no row lifted.
+fn inseparable(steps: &[Step]) -> impl Iterator<Item = &[Step]> {
+    let mut lifted = 0;
+    steps.split_inclusive(move |step| {
+        lifted += step.lifts();
+        lifted == 0
+    })
+}
+
 fn every_column(view: &View) -> View {
-    let columns = view.table.columns.iter().enumerate();
-    let left_out = columns.filter(|(at, _)| view.fields.iter().all(|field| field.column != *at));
-    let more = left_out.filter_map(|(column, of_table)| Some(Field { column, kind: of_table.kind?, transcode: false }));
-    View { fields: view.fields.iter().cloned().chain(more).collect(), ..view.clone() }
+    let field = |column: usize| Some(Field { column, kind: view.table.columns[column].kind?, transcode: false });
+    View {
+        fields: view.fields.iter().cloned().chain(uncompared(view).into_iter().filter_map(field)).collect(),
+        ..view.clone()
+    }
 }

@@ -4,7 +4,7 @@ mod apply;
 
 pub use apply::{Mender, Undo};
 use comparator::{Claims, Move};
-use proto::{DiffKind, Plan, Result, RowDiff, Step};
+use proto::{DiffKind, Plan, Result, RowDiff, Step, View};
 
 use crate::Spool;
 use crate::spool::Cursor;
@@ -15,13 +15,9 @@ const STEPS_PER_TRANSACTION: usize = 100;
 /// Hands `emit` a table's steps, a transaction at a time: deletes, then updates, then inserts, so that a key or
 /// a unique value is free before another row takes it.
 pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Vec<Step>) -> Result<()>) -> Result<()> {
-    let (mut steps, mut lifted) = (Vec::new(), 0usize);
+    let (mut steps, mut lifted) = (Vec::new(), 0);
     let mut push = |step: Step| {
-        lifted = match step {
-            Step::Lift(..) => lifted + 1,
-            Step::Restore(..) => lifted - 1,
-            Step::Mend(_) => lifted,
-        };
+        lifted += step.lifts();
         steps.push(step);
         if steps.len() >= STEPS_PER_TRANSACTION && lifted == 0 { emit(std::mem::take(&mut steps)) } else { Ok(()) }
     };
@@ -30,7 +26,7 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
         let (mut claims, mut places) = (Vec::new(), Vec::new());
         let mut cursor = Cursor::new(0..diffs.end());
         while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
-            match (diff.kind() == kind).then(|| Claims::of(&plan.target, &diff)) {
+            match (diff.kind() == kind && !diff.is_filtered_out).then(|| Claims::of(&plan.target, &diff)) {
                 Some(Some(claim)) => {
                     claims.push(claim);
                     places.push(start..cursor.rest.start);
@@ -51,6 +47,9 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
                 slot
             };
             push(match next {
+                // With no transaction to roll back, a failed swap would lose the lifted row. Refused, it loses nothing.
+                Move::Lift(_) if plan.target.table.lacks_snapshots => continue,
+                Move::Restore(_) if plan.target.table.lacks_snapshots => Step::Mend(diff),
                 Move::Mend(_) => Step::Mend(diff),
                 Move::Lift(_) => Step::Lift(diff, swap(None, Some(at))),
                 Move::Restore(_) => Step::Restore(diff, swap(Some(at), None)),
@@ -58,4 +57,26 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
         }
     }
     if steps.is_empty() { Ok(()) } else { emit(steps) }
+}
+
+/// What the operator should know before this table is repaired.
+pub fn warnings(plan: &Plan) -> Vec<String> {
+    let table = &plan.target.table;
+    let left_out: Vec<&str> = uncompared(&plan.target).into_iter().map(|at| table.columns[at].name.as_str()).collect();
+    let warnings = [
+        (!table.triggers.is_empty(), format!("has triggers, which a repair fires: {}", table.triggers.join(", "))),
+        (
+            table.hides_triggers,
+            "may have triggers, which a repair fires; listing them takes the TRIGGER privilege".into(),
+        ),
+        (!left_out.is_empty(), format!("has columns that an inserted row gets defaults for: {}", left_out.join(", "))),
+    ];
+    warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| format!("{} {warning}", table.name)).collect()
+}
+
+/// The positions of the columns that hold data and are not compared.
+fn uncompared(view: &View) -> Vec<usize> {
+    let is_left_out =
+        |&at: &usize| !view.table.columns[at].generated && view.fields.iter().all(|field| field.column != at);
+    (0..view.table.columns.len()).filter(is_left_out).collect()
 }

@@ -78,6 +78,8 @@ pub fn among(view: &View, keys: &[Key]) -> String {
 pub fn has_key(codecs: &[Codec], key: &Key) -> String {
     let part = |(codec, value): (&Codec, &Value)| match value {
         Value::Null => format!("{} IS NULL", codec.name),
+        // Only in a keyless table, whose rows the caller matches exactly.
+        Value::Json(_) => format!("{} IS NOT NULL", codec.name),
         value => format!("{} = {}", codec.name, sought(codec, value)),
     };
     codecs.iter().zip(&key.0).map(part).collect::<Vec<_>>().join(" AND ")

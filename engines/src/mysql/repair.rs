@@ -9,6 +9,9 @@ use super::query;
 use super::quote::{self, ident, list, stored};
 use crate::{Dialect, Writer};
 
+/// READ COMMITTED takes no gap locks and lets go of rows that do not match, so the applier is not held up.
+const NO_GAP_LOCKS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
 pub struct MySqlDialect;
 
 impl Dialect for MySqlDialect {
@@ -32,7 +35,8 @@ impl Dialect for MySqlDialect {
             "SET foreign_key_checks = 0",
             "SET sql_safe_updates = 0",
         ];
-        settings.into_iter().chain(unlogged.then_some("SET sql_log_bin = 0")).map(String::from).collect()
+        let on_replica = ["SET sql_log_bin = 0", NO_GAP_LOCKS].into_iter().filter(|_| unlogged);
+        settings.into_iter().chain(on_replica).map(String::from).collect()
     }
 
     fn transaction(&self) -> [&'static str; 2] {
@@ -43,7 +47,7 @@ impl Dialect for MySqlDialect {
         let row = Mending { view, codecs: Codec::all(view), table: quote::table(&view.table.name), diff: step.diff() };
         match (step, row.diff.kind()) {
             (Step::Lift(_, slot), _) => row.lift(*slot),
-            (Step::Restore(_, slot), _) => vec![row.restore(*slot)],
+            (Step::Restore(_, slot), _) => row.restore(*slot),
             (Step::Mend(_), DiffKind::Missing) => row.insert(),
             (Step::Mend(_), DiffKind::Extra) => row.delete(),
             (Step::Mend(_), DiffKind::Changed) => row.update().into_iter().collect(),
@@ -141,12 +145,10 @@ impl Mending<'_> {
         Some(format!("UPDATE {} SET {} WHERE {} LIMIT 1", self.table, list(sets), self.seen()))
     }
 
-    /// The columns whose values a lifted row takes back with it, each with the variable that keeps it.
+    /// Each stored column, with the variable that keeps its value while the row is lifted.
     fn kept(&self, slot: usize) -> Vec<(String, String)> {
-        let mended = |column: usize| self.diff.changed_fields().any(|(at, ..)| self.view.fields[at].column == column);
-        let columns = self.view.table.columns.iter().enumerate();
-        let kept = columns.filter(|(at, column)| !column.generated && !mended(*at));
-        kept.map(|(at, column)| (ident(&column.name), format!("@rowproof_{slot}_{at}"))).collect()
+        let stored = self.view.table.columns.iter().enumerate().filter(|(_, column)| !column.generated);
+        stored.map(|(at, column)| (ident(&column.name), format!("@rowproof_{slot}_{at}"))).collect()
     }
 
     fn lift(&self, slot: usize) -> Vec<String> {
@@ -163,12 +165,19 @@ impl Mending<'_> {
         ]
     }
 
-    fn restore(&self, slot: usize) -> String {
+    /// The second statement acts only where a client has gone on after the first was refused.
+    fn restore(&self, slot: usize) -> Vec<String> {
+        let (names, old): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
         let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
-        let mended =
-            self.wanted().filter(|(at, ..)| changed.contains(at)).map(|(_, codec, value)| (codec.name.clone(), value));
-        let (names, values): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().chain(mended).unzip();
-        format!("INSERT INTO {} ({}) SELECT {} FROM DUAL WHERE @rowproof_{slot}", self.table, list(names), list(values))
+        let mut new = old.clone();
+        for (_, codec, value) in self.wanted().filter(|(at, ..)| changed.contains(at)) {
+            names.iter().position(|name| *name == codec.name).into_iter().for_each(|at| new[at].clone_from(&value));
+        }
+        let (table, names) = (&self.table, list(names));
+        let is_out = format!("@rowproof_{slot} AND NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key());
+        [new, old]
+            .map(|values| format!("INSERT INTO {table} ({names}) SELECT {} FROM DUAL WHERE {is_out}", list(values)))
+            .to_vec()
     }
 }
 
@@ -177,28 +186,26 @@ pub struct MySqlWriter(Session);
 impl MySqlWriter {
     pub async fn open(mut session: Session) -> Result<Self> {
         session.after = After::Close;
-        // READ COMMITTED takes no gap locks and lets go of rows that do not match, so the applier is not held up.
-        let gentle = ["SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET innodb_lock_wait_timeout = 5"];
-        for setting in MySqlDialect.prologue(false).iter().map(String::as_str).chain(gentle) {
-            session.run(setting).await?;
-        }
+        // A server that logs statements refuses READ COMMITTED.
+        let logs_rows = session.value("SELECT @@binlog_format").await? != "STATEMENT";
+        let own = logs_rows
+            .then_some(NO_GAP_LOCKS)
+            .into_iter()
+            .chain(["SET innodb_lock_wait_timeout = 5", "START TRANSACTION"]);
+        session
+            .run(&MySqlDialect.prologue(false).iter().map(String::as_str).chain(own).collect::<Vec<_>>().join(";"))
+            .await?;
         Ok(Self(session))
     }
 }
 
 #[async_trait]
 impl Writer for MySqlWriter {
-    async fn begin(&mut self) -> Result<()> {
-        self.0.run("START TRANSACTION").await.map(drop)
-    }
-
     async fn run(&mut self, statements: &[String]) -> Result<u64> {
         let mut changed = 0;
         for statement in statements {
-            match self.0.run(statement).await {
-                Ok(rows) => changed += if statement.starts_with("SELECT") { 0 } else { rows },
-                Err(error) => return self.0.run("ROLLBACK").await.and(Err(error)),
-            }
+            let rows = self.0.run(statement).await?;
+            changed += if statement.starts_with("SELECT") { 0 } else { rows };
         }
         Ok(changed)
     }

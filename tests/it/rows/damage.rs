@@ -118,7 +118,7 @@ async fn try_seeds(flavor: Flavor, seeds: std::ops::Range<u64>) {
             let applied = pair.target.run_script(&script).await;
             assert!(applied.status.success(), "{applied:?}");
         } else {
-            rowproof.run(&["repair", "--apply"]).await.exits(0);
+            rowproof.run(&["repair", "--apply", "--max-lag=10ms"]).await.exits(0);
         }
         for at in 0..tables.len() {
             pair.assert_same_rows(&format!("c.t{at}")).await;

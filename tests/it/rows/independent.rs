@@ -23,7 +23,8 @@ async fn needs_only_select_and_writes_nothing() {
         pair.source.run("SET GLOBAL read_only = 1").await;
         let ends = (pair.source.binlog_end().await, pair.target.binlog_end().await);
         let rowproof = Rowproof::between(pair.source.url_as("ro", "pw"), pair.target.url_as("ro", "pw"));
-        let report = rowproof.check(&["--include", "shop.*"]).await.exits(0).json();
+        assert_eq!(rowproof.check(&["--include", "shop.*"]).await.exits(3).table("shop.v")["verdict"], "skipped");
+        let report = rowproof.check(&["--include", "shop.*", "--waive=*:view"]).await.exits(0).json();
         assert_eq!((&report["method"], &report["fence"]), (&json!("independent"), &json!("none")));
         assert_eq!(ends, (pair.source.binlog_end().await, pair.target.binlog_end().await));
         // The account cannot tell whether there are other databases.

@@ -1,6 +1,6 @@
 //! `rowproof repair`.
 
-use testkit::{Flavor, Load, Pair, eventually};
+use testkit::{Flavor, Load, Pair};
 
 use crate::support::{Outcome, Rowproof};
 
@@ -31,19 +31,20 @@ async fn apply_under_writes_ends_with_equal_tables_and_a_running_applier() {
         pair.target
             .run_unlogged(&format!(
                 "USE shop; DELETE FROM orders WHERE id = {a}; INSERT INTO orders (id) VALUES ({});
-                 UPDATE orders SET customer = -1 WHERE id IN ({b}, {hot}) OR id % 10 = 5",
+                 UPDATE orders SET customer = -1 WHERE id IN ({b}, {hot}) OR id % 40 = 5",
                 Load::UNUSED
             ))
             .await;
         let rowproof = Rowproof::new(&pair);
-        rowproof.check(&["--chunk-rows=500"]).await.exits(1);
-        rowproof.run(&["repair", "--apply"]).await;
-        // A damaged row may have changed its key, into a chunk that had been checked.
-        eventually("the repairs leave nothing", async || {
-            let is_clean = rowproof.check(&[]).await.code == Some(0);
-            is_clean || rowproof.run(&["repair", "--apply"]).await.code == Some(2)
-        })
-        .await;
+        rowproof.check(&["--chunk-rows=2000"]).await.exits(1);
+        // A damaged row can escape a repair by changing its key.
+        for round in 0.. {
+            let repaired = rowproof.run(&["repair", "--apply"]).await;
+            assert!(repaired.code != Some(2) && round < 5, "{repaired:?}");
+            if rowproof.check(&[]).await.code == Some(0) {
+                break;
+            }
+        }
         load.stop().await;
         pair.assert_replica_healthy().await;
         pair.assert_same_rows("shop.orders").await;
@@ -113,4 +114,30 @@ async fn apply_has_a_cap_warns_of_triggers_and_knows_its_target() {
         rowproof.run(&["repair", "--apply"]).await.exits(0).stderr.contains("triggers, which a repair fires: audit")
     );
     pair.assert_same_rows("c.t").await;
+}
+
+#[tokio::test]
+async fn apply_never_rewrites_a_primary_from_its_replica() {
+    let (pair, _) = damaged_replica().await;
+    let swapped = Rowproof::between(pair.target.url(), pair.source.url());
+    swapped.check(&["--rechecks=0"]).await.exits(1);
+    swapped.run(&["repair", "--apply", "--max-lag=10ms"]).await.refuses(&["Swap --source and --target"]);
+    assert_eq!(pair.source.value("SELECT GROUP_CONCAT(memo ORDER BY id) FROM c.t").await, "a,b,c,d");
+}
+
+#[tokio::test]
+async fn a_refused_row_holds_up_no_other_and_what_was_not_read_is_not_passed() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    let table = |width: u8| format!("CREATE DATABASE c; CREATE TABLE c.t (id INT PRIMARY KEY, s VARCHAR({width}))");
+    pair.source
+        .run(&format!("{}; USE c; INSERT INTO t SELECT seq, IF(seq = 2, 'too long', 'ok') FROM seq_1_to_300", table(9)))
+        .await;
+    pair.target.run(&table(2)).await;
+    let rowproof = Rowproof::new(&pair);
+    let first = rowproof.check(&["--rechecks=0", "--no-structure", "--fail-fast", "--chunk-rows=3"]).await.exits(1);
+    assert!(first.counts("c.t")[0] < 300);
+    let outcome = rowproof.run(&["repair", "--apply", "--max-lag=10ms", "--chunk-rows=100"]).await.exits(1);
+    assert_eq!(outcome.counts("c.t"), [1, 0, 0]);
+    assert!(outcome.table("c.t")["reason"].as_str().unwrap().contains("1406"));
+    assert_eq!(pair.target.value("SELECT COUNT(*) FROM c.t").await, "299");
 }

@@ -118,3 +118,13 @@ async fn ddl_on_its_way_to_the_target_is_no_difference() {
     let outcome = Rowproof::new(&pair).check(&[]).await.exits(0);
     assert_eq!(outcome.table("c.fresh")["verdict"], "consistent");
 }
+
+#[tokio::test]
+async fn a_target_that_folds_names_to_lower_case_has_the_same_tables() {
+    let pair = Pair::unrelated_with(Flavor::MariaDb, &[], Flavor::MariaDb, &["--lower-case-table-names=1"]).await;
+    for server in [&pair.source, &pair.target] {
+        server.run("CREATE DATABASE Shop; CREATE TABLE Shop.Orders (id INT PRIMARY KEY); INSERT INTO Shop.Orders VALUES (1)").await;
+    }
+    let outcome = Rowproof::new(&pair).check(&["--include=Shop.*"]).await.exits(0);
+    assert_eq!(outcome.table("Shop.Orders")["target_table"], "shop.orders");
+}

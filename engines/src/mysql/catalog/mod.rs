@@ -97,7 +97,9 @@ impl Reader<'_> {
         if !sees_all {
             catalog.partly_hidden.push((None, grant("*.*").await));
         }
-        let revoked = Grants::read(&mut self.session, None).await?.unwrap_or_default().revoked;
+        let grants = Grants::read(&mut self.session, None).await?.unwrap_or_default();
+        tables.values_mut().for_each(|table| table.hides_triggers = !grants.allow("TRIGGER", &table.name.database));
+        let revoked = grants.revoked;
         for database in self.databases.iter().chain(revoked.iter().filter(|name| !self.databases.contains(name))) {
             if (sees_all && !revoked.contains(database))
                 || !is_denied(&mut self.session, &TableName::new(database, "rowproof probe")).await?
