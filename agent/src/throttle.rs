@@ -47,6 +47,7 @@ pub struct Throttle {
     /// One caller waits at a time, so that a pause is counted once.
     turn: tokio::sync::Mutex<()>,
     window_turn: tokio::sync::Mutex<()>,
+    lag_turn: tokio::sync::Mutex<()>,
     /// When the rows read so far will have been paid for.
     paid_at: Mutex<Instant>,
 }
@@ -54,8 +55,9 @@ pub struct Throttle {
 impl Throttle {
     /// Fails if a server has no such figure as `--max-load` names.
     pub async fn new(limits: &Limits, servers: [Arc<dyn Database>; 2]) -> Result<Self> {
-        let (turn, window_turn) = Default::default();
-        let throttle = Self { limits: limits.clone(), servers, turn, window_turn, paid_at: Mutex::new(Instant::now()) };
+        let (turn, window_turn, lag_turn) = Default::default();
+        let throttle =
+            Self { limits: limits.clone(), servers, turn, window_turn, lag_turn, paid_at: Mutex::new(Instant::now()) };
         throttle.overload().await?;
         Ok(throttle)
     }
@@ -76,6 +78,21 @@ impl Throttle {
         while !hours.is_open(Timestamp::now()) {
             tokio::time::sleep(POLL).await;
             paused(Pause::Window, POLL);
+        }
+    }
+
+    /// Waits for the target to catch up, and tells `paused` of the time as it passes.
+    pub async fn await_target<T>(&self, caught_up: impl Future<Output = T>, paused: impl Fn(Pause, Duration)) -> T {
+        let counting = async {
+            let _turn = self.lag_turn.lock().await;
+            loop {
+                tokio::time::sleep(POLL / 5).await;
+                paused(Pause::Lag, POLL / 5);
+            }
+        };
+        tokio::select! {
+            outcome = caught_up => outcome,
+            never = counting => never,
         }
     }
 

@@ -157,10 +157,7 @@ impl TableCheck {
         let paused = |why: Pause, time: Duration| checker.observer.paused(why, time);
         checker.throttle.await_window(paused).await;
         while checker.settings.pause_lag.is_some_and(|most| checker.fence.lag() > Some(most)) {
-            let since = Instant::now();
-            let caught_up = checker.catch_up().await;
-            paused(Pause::Lag, since.elapsed());
-            caught_up?;
+            checker.throttle.await_target(checker.catch_up(), paused).await?;
         }
         checker.throttle.admit(&self.plan.source, rows, paused).await
     }
