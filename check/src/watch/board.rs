@@ -72,8 +72,7 @@ impl Board {
 
     /// The cutover question. The verdict is `Consistent` only if a round that began after this call bears it out.
     pub async fn gate(&self, timeout: Duration) -> (Verdict, Arc<Status>) {
-        let asked = Instant::now();
-        let _waiting = Waiting::new(self, asked);
+        let (_waiting, asked) = Waiting::new(self);
         let is_fresh = |status: &Status| status.verified.as_ref().is_some_and(|mark| mark.began >= asked);
         let is_final = |status: &Arc<Status>| is_fresh(status) && status.verdict() != Verdict::Undecided;
         drop(tokio::time::timeout(timeout, self.status.subscribe().wait_for(is_final)).await);
@@ -113,11 +112,14 @@ impl Board {
 struct Waiting<'a>(&'a Board);
 
 impl<'a> Waiting<'a> {
-    fn new(board: &'a Board, asked: Instant) -> Self {
-        board
-            .gates
-            .send_modify(|gates| *gates = Gates { waiting: gates.waiting + 1, asked: gates.asked.max(Some(asked)) });
-        Self(board)
+    /// Also returns the time of asking, taken under the lock so that no round can begin after it unaware.
+    fn new(board: &'a Board) -> (Self, Instant) {
+        let mut asked = Instant::now();
+        board.gates.send_modify(|gates| {
+            asked = Instant::now();
+            *gates = Gates { waiting: gates.waiting + 1, asked: Some(asked) };
+        });
+        (Self(board), asked)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use engines::Resume;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use proto::{ErrorKind, Key, Plan, Position, Result, Span, TableName, lock};
+use proto::{ErrorKind, Key, Plan, Position, Result, Span, TableName, Verdict, lock};
 
 use super::watched::Watched;
 use super::{Checkpoint, Mark, Phase, Status, Watch};
@@ -54,7 +54,13 @@ impl Watcher {
         for saved in saved.into_iter().flat_map(|saved| saved.tables) {
             tables.entry(saved.name.clone()).and_modify(|table| table.restore(saved));
         }
-        tracing::info!(method = checker.method, fence = checker.fence.name(), tables = tables.len(), "watching");
+        tracing::info!(
+            run = checker.settings.run,
+            method = checker.method,
+            fence = checker.fence.name(),
+            tables = tables.len(),
+            "watching"
+        );
         let now = Instant::now();
         let objects = survey.objects.into_iter().map(|object| (object, now, false)).collect();
         let surveyed = (Position::default(), now, Duration::ZERO);
@@ -65,9 +71,11 @@ impl Watcher {
         let mut gates = watch.board.gates.subscribe();
         watch.board.publish(self.status(None));
         loop {
+            // In this order, a round knows of every gate that it is late enough to answer.
+            let start = (Instant::now(), Timestamp::now());
             let waiting = *gates.borrow_and_update();
             let asked = waiting.asked.filter(|_| waiting.waiting > 0);
-            let trouble = match self.round(watch, asked).await {
+            let trouble = match self.round(watch, start, asked).await {
                 Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) => {
                     watch.observer.error(&error);
@@ -77,7 +85,9 @@ impl Watcher {
             };
             let (before, status) = (watch.board.status(), self.status(trouble));
             if (before.verdict(), &before.trouble) != (status.verdict(), &status.trouble) {
-                tracing::info!(verdict = status.verdict().name(), trouble = status.trouble, "the verdict has changed");
+                let verdict =
+                    if status.verdict() == Verdict::Undecided { "incomplete" } else { status.verdict().name() };
+                tracing::info!(verdict, trouble = status.trouble, "the verdict has changed");
             }
             watch.board.publish(status);
             drop(tokio::time::timeout(if asked.is_some() { HURRIED_ROUND } else { ROUND }, gates.changed()).await);
@@ -85,9 +95,13 @@ impl Watcher {
     }
 
     /// `asked` is when a gate that is still waiting asked.
-    async fn round(&mut self, watch: &mut Watch, asked: Option<Instant>) -> Result<()> {
+    async fn round(
+        &mut self,
+        watch: &mut Watch,
+        (began, time): (Instant, Timestamp),
+        asked: Option<Instant>,
+    ) -> Result<()> {
         let checker = self.checker.clone();
-        let (began, time) = (Instant::now(), Timestamp::now());
         let ticket = checker.fence.ticket().await?;
         checker.fence.pass(&ticket).await?;
         let mark = Mark { began, time, point: ticket.point.clone() };
@@ -105,7 +119,9 @@ impl Watcher {
         self.verify_keys().await?;
         for table in self.tables.values_mut() {
             let is_idle = table.task.is_none() && table.owed.is_empty() && table.keys.is_empty();
-            if table.covered.is_some() && is_idle && table.is_intact(&checker) {
+            // A flaw may have been mended since it was read, and a gate must not fail on that.
+            let is_current = asked.is_none() || table.flawed.is_empty();
+            if table.covered.is_some() && is_idle && is_current && table.is_intact(&checker) {
                 table.verified = Some(mark.clone());
             }
         }
@@ -172,6 +188,9 @@ impl Watcher {
         let mut failure = None;
         while let Some((name, keys, rulings)) = verified.next().await {
             let Some(table) = self.tables.get_mut(&name) else { continue };
+            if rulings.is_err() {
+                table.fall_short();
+            }
             match rulings {
                 Ok(rulings) => rulings
                     .into_iter()

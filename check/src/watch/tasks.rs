@@ -24,6 +24,8 @@ pub struct Task {
     pub spans: Vec<Span>,
     /// The round that started it, which had turned all earlier changes into debts.
     mark: Mark,
+    /// Nothing else was left owed from before the mark, so the task's end verifies the table through it.
+    pub settles: bool,
     /// Chunks that a resweep has found wanting so far.
     suspects: Arc<Mutex<Vec<Span>>>,
     pub is_paced: bool,
@@ -34,7 +36,8 @@ impl Task {
         let (checker, is_paced) = (checker.clone(), !work.pace.is_zero());
         let spans = work.from.iter().filter(|_| !work.recorded).flat_map(|from| from.again.clone()).collect();
         let handle = tokio::spawn(async move { Ok(checker.check_table(job, work).await?.map(|(result, _)| result)) });
-        Self { handle: AbortOnDropHandle::new(handle), spans, mark: mark.clone(), suspects: Arc::default(), is_paced }
+        let (handle, mark) = (AbortOnDropHandle::new(handle), mark.clone());
+        Self { handle, spans, mark, settles: true, suspects: Arc::default(), is_paced }
     }
 
     /// Takes a task that has finished out of its slot. The inner `None` is for a table that is gone.
@@ -66,7 +69,9 @@ impl Watched {
                 Ok(())
             });
             let work = Work { from: self.resume.clone(), recorded: true, on_chunk: Some(on_chunk), ..Work::default() };
-            self.task = Some(Task::spawn(checker, self.job.clone(), work, mark));
+            // A resumed sweep does not read the ranges that changed while the sidecar was down.
+            let settles = self.owed.is_empty();
+            self.task = Some(Task { settles, ..Task::spawn(checker, self.job.clone(), work, mark) });
         } else if let Some(fingerprint) = self.plan().map(|plan| plan.fingerprint()).filter(|_| self.has_ranges()) {
             self.flawed.clone().into_iter().for_each(|chunk| self.owe(chunk.span));
             let from = Resumption { fingerprint, again: std::mem::take(&mut self.owed), ..Resumption::default() };
@@ -123,11 +128,13 @@ impl Watched {
         }
         self.note_flaws(&mut result, most);
         if self.covered.is_none() {
-            tracing::info!(table = %result.name, verdict = result.verdict().name(), "swept");
+            tracing::info!(table = result.name.to_string(), verdict = result.verdict().name(), "swept");
             (self.resume, *lock(&self.swept)) = (None, None);
             self.covered = Some(TableResult { chunks: without_flaws(result.chunks), ..result });
         }
-        self.verified = Some(task.mark);
+        if task.settles {
+            self.verified = Some(task.mark);
+        }
         Ok(())
     }
 

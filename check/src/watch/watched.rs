@@ -14,6 +14,9 @@ use super::tasks::Task;
 use crate::settle::Ruling;
 use crate::{Checker, Job, Resumption, TableResult};
 
+/// From a round that failed to the next. More become a range, so that a target that stays behind costs no memory.
+const MOST_KEYS_CARRIED: usize = 10_000;
+
 /// A first sweep's chunks so far, and what is uncut after them.
 pub type Swept = Arc<Mutex<Option<(u64, Vec<ChunkResult>, Vec<Span>)>>>;
 
@@ -88,7 +91,11 @@ impl Watched {
 
     /// Turns what the log has shown since the last round into debts.
     pub fn take_changes(&mut self) {
-        let Some(plan) = self.plan().cloned().filter(|_| self.keys.is_empty()) else { return };
+        let Some(plan) = self.plan().cloned() else { return };
+        if self.keys.len() > MOST_KEYS_CARRIED {
+            self.keys = Vec::new();
+            self.owe(Span::default());
+        }
         match self.window.as_ref().filter(|_| !plan.source.table.unlogged).and_then(|window| window.drain().ok()) {
             Some(touched) if touched.is_empty() => {}
             Some(touched) if !plan.keyless() => {
@@ -116,7 +123,13 @@ impl Watched {
             self.open.insert(key, ruling);
         } else {
             self.owe(Span::default());
+            self.fall_short();
         }
+    }
+
+    /// This round leaves changes unverified, so a task that it started does not vouch for its mark.
+    pub fn fall_short(&mut self) {
+        self.task.iter_mut().for_each(|task| task.settles = false);
     }
 
     /// Takes over the flaws that a reading found, in place of the flawed chunks that it read again.
