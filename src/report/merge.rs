@@ -11,11 +11,8 @@ use super::{Report, TableReport};
 pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
     let Some(first) = reports.first().cloned() else { bail!("there is no report to merge") };
     // A job is one source checked with one set of filters; its parts must add up.
-    let mut jobs: BTreeMap<String, (u32, BTreeSet<u32>, &Report)> = BTreeMap::new();
-    for report in reports
-        .iter()
-        .flat_map(|report| if report.merged.is_empty() { std::slice::from_ref(report) } else { &report.merged })
-    {
+    let mut jobs: BTreeMap<(String, u32), (BTreeSet<u32>, &Report)> = BTreeMap::new();
+    for report in reports.iter().flat_map(runs) {
         if (&report.scope, report.sample_percent) != (&first.scope, first.sample_percent)
             || report.only_failed.is_some() != first.only_failed.is_some()
         {
@@ -26,36 +23,24 @@ pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
             );
         }
         let part: Part = report.part.as_deref().unwrap_or("0/1").parse().map_err(anyhow::Error::msg)?;
-        let ids = [&report.source, &report.target].map(|server| server.as_ref().map(|server| &server.id));
-        let (_, seen, other) = jobs.entry(format!("{ids:?} {:?} {}", report.filters, part.count)).or_insert((
-            part.count,
-            BTreeSet::new(),
-            report,
-        ));
+        let (seen, other) = jobs.entry((shard(report), part.count)).or_insert((BTreeSet::new(), report));
         if !seen.insert(part.index) {
             bail!("runs {} and {} cover the same rows. Give each part once", other.run, report.run);
         }
     }
-    let mut reasons: Vec<String> = reports
-        .iter()
-        .filter(|run| run.merged.is_empty())
-        .filter_map(|run| Some(format!("run {}: {}", run.run, run.reason.as_ref()?)))
-        .collect();
-    reasons.extend(
-        reports
-            .iter()
-            .flat_map(|run| &run.merged)
-            .filter_map(|run| Some(format!("run {}: {}", run.run, run.reason.as_ref()?))),
-    );
-    for (count, seen, report) in jobs.values() {
+    let unfinished = |run: &Report| Some(format!("run {}: {}", run.run, run.reason.as_ref()?));
+    let mut reasons: Vec<String> = reports.iter().flat_map(runs).filter_map(unfinished).collect();
+    reasons.extend(tables_checked_in_part(&reports));
+    for ((_, count), (seen, report)) in &jobs {
         let lacking: Vec<String> =
             (0..*count).filter(|index| !seen.contains(index)).map(|index| format!("{index}/{count}")).collect();
         if !lacking.is_empty() {
             reasons.push(format!("no report for part {} of the job of run {}", lacking.join(", "), report.run));
         }
     }
-    if let Some(expected) = sources.filter(|expected| jobs.len() < *expected) {
-        reasons.push(format!("the reports cover {} of {expected} sources", jobs.len()));
+    let shards = jobs.keys().map(|(shard, _)| shard).collect::<BTreeSet<_>>().len();
+    if let Some(expected) = sources.filter(|expected| shards < *expected) {
+        reasons.push(format!("the reports cover {shards} of {expected} sources"));
     }
     let is_one_job = jobs.len() == 1;
     let mut merged = Report {
@@ -88,6 +73,32 @@ pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
     merged.tables = tables.into_values().collect();
     merged.conclude();
     Ok(merged)
+}
+
+/// The runs that a report stands for.
+fn runs(report: &Report) -> &[Report] {
+    if report.merged.is_empty() { std::slice::from_ref(report) } else { &report.merged }
+}
+
+fn shard(run: &Report) -> String {
+    let ids = [&run.source, &run.target].map(|server| server.as_ref().map(|server| &server.id));
+    format!("{ids:?} {:?}", run.filters)
+}
+
+/// A table that was created or dropped between two parts' runs lacks the share of one of them.
+fn tables_checked_in_part(reports: &[Report]) -> Vec<String> {
+    let mut shards: BTreeMap<String, Vec<BTreeSet<&str>>> = BTreeMap::new();
+    for report in reports {
+        // With --only-failed, each part leaves out the tables that it passed before.
+        for run in runs(report).iter().filter(|run| run.part.is_some() && run.only_failed.is_none()) {
+            shards.entry(shard(run)).or_default().push(report.tables.iter().map(|table| &*table.table).collect());
+        }
+    }
+    let mut partial = BTreeSet::<&str>::new();
+    for parts in shards.values() {
+        partial.extend(parts.iter().flatten().filter(|name| parts.iter().any(|part| !part.contains(*name))));
+    }
+    partial.into_iter().map(|name| format!("{name} is not in every part's report")).collect()
 }
 
 fn add(sum: &mut TableReport, mut part: TableReport) {
