@@ -18,7 +18,9 @@ impl Checkpoints {
         let sql = "SELECT checkpoint FROM checkpoints WHERE job = ?1";
         let text: Option<String> =
             lock(&self.store.connection).query_row(sql, [&self.job], |row| row.get(0)).optional()?;
-        Ok(text.map(|text| serde_json::from_str(&text)).transpose()?)
+        let unreadable =
+            |error: &serde_json::Error| tracing::warn!(%error, "the checkpoint cannot be read, so all is swept again");
+        Ok(text.and_then(|text| serde_json::from_str(&text).inspect_err(unreadable).ok()))
     }
 }
 
