@@ -16,6 +16,9 @@ use crate::retry::{is_fatal, joined};
 use crate::table::Work;
 use crate::{Checker, Scope, Spool, TableResult};
 
+/// A table's differing rows are kept for the report until they take this much.
+const KEPT_BYTES: usize = 32 << 20;
+
 pub struct TableCheck {
     pub checker: Arc<Checker>,
     pub plan: Arc<Plan>,
@@ -198,6 +201,7 @@ impl TableCheck {
         all: &mut Spool<RowDiff>,
     ) -> Result<()> {
         let (settings, first) = (&self.checker.settings, rows.len());
+        let mut weight: usize = if checked.diffs.is_empty() { 0 } else { rows.iter().map(RowDiff::weight).sum() };
         for diff in checked.diffs.iter() {
             let diff = diff?;
             if !self.plan.keyless() && reported.contains(&diff.key) {
@@ -207,7 +211,8 @@ impl TableCheck {
             if settings.all_rows {
                 all.push(&diff)?;
             }
-            if rows.len() < settings.row_cap {
+            if rows.len() < settings.row_cap && weight < KEPT_BYTES {
+                weight += diff.weight();
                 rows.push(diff);
             }
         }

@@ -86,6 +86,11 @@ impl RowDiff {
         }
     }
 
+    /// Roughly the memory its values take.
+    pub fn weight(&self) -> usize {
+        self.source.iter().chain(&self.target).flatten().map(Value::weight).sum()
+    }
+
     /// Each differing field of a changed row, with its source and its target value.
     pub fn changed_fields(&self) -> impl Iterator<Item = (usize, &Value, &Value)> {
         let pairs = self.source.iter().flatten().zip(self.target.iter().flatten());

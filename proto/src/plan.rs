@@ -39,7 +39,7 @@ impl View {
 
     /// The catalog's estimate, or a guess where it has none.
     pub fn row_bytes(&self) -> u64 {
-        if self.table.row_bytes == 0 { 200 } else { self.table.row_bytes }
+        if self.table.row_bytes == 0 { 200 } else { self.table.row_bytes.max(32) }
     }
 
     pub fn key_names(&self) -> Vec<String> {

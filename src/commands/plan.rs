@@ -64,7 +64,7 @@ fn entry(job: &Job) -> Entry {
         key: if plan.keyless() { Vec::new() } else { source.key_names() },
         index: source.index.clone(),
         estimated_rows: source.table.estimated_rows,
-        estimated_bytes: source.table.estimated_rows.saturating_mul(source.table.row_bytes),
+        estimated_bytes: source.table.estimated_rows.saturating_mul(source.row_bytes()),
         chunking: chunking(plan),
         hash_at: Some(source.hashing.at),
         columns: (0..source.fields.len())

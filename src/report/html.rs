@@ -141,11 +141,11 @@ fn row(row: &RowReport) -> Markup {
     let key = html! { td rowspan=(row.columns.len().max(1)) {
         @for (column, part) in &row.key { div { (name(column)) " = " (value(part, 0)) } }
     } };
-    let copies = row.copies.map_or_else(|| "the row".to_owned(), |copies| format!("{copies} more copies"));
-    let has = |has: bool| html! { td.differs[!has] { em { @if has { "has " (copies) } @else { (if row.kind == proto::DiffKind::Missing { "missing" } else { "extra on the target" }) } } } };
+    let copies = row.copies.map(|copies| format!(" ({copies} copies)")).unwrap_or_default();
+    let source = if row.kind == proto::DiffKind::Missing { "has the row" } else { "" };
     html! {
         @if row.columns.is_empty() {
-            tr { (key) td {} (has(row.kind == proto::DiffKind::Missing)) (has(row.kind == proto::DiffKind::Extra)) }
+            tr { (key) td {} td { em { (source) } } td.differs { em { (row.kind.name()) (copies) } } }
         }
         @for (at, (column, sides)) in row.columns.iter().enumerate() {
             @let (source, target) = (&sides["source"], &sides["target"]);
