@@ -95,7 +95,7 @@ fn structure<'a>(
 
 fn job(settings: &Settings, structure: &Structure<'_>, subject: &Subject) -> Job {
     let options =
-        PlanOptions { hash_at: settings.hash_at, salt: settings.seed, keys_only: settings.scope == Scope::Count };
+        PlanOptions { hash_at: settings.hash_at, seed: settings.seed, keys_only: settings.scope == Scope::Count };
     let plan = match (&subject.source, &subject.target) {
         (Some(source), Some(target)) => comparator::plan(structure.selection, source, target, options).map(Arc::new),
         (Some(_), None) => Err("the target lacks this table".into()),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use proto::{Column, Field, Fold, HashAt, Hashing, Index, Kind, Plan, Table, View};
+use proto::{Column, Field, Fold, HashAt, Hashing, Index, Kind, Plan, RowHasher, Table, View};
 
 use crate::Selection;
 
@@ -10,7 +10,7 @@ use crate::Selection;
 pub struct PlanOptions {
     /// The server hashes where it can, unless this says otherwise.
     pub hash_at: HashAt,
-    pub salt: u32,
+    pub seed: u32,
     /// Compare which rows there are, and not their values.
     pub keys_only: bool,
 }
@@ -51,7 +51,8 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
         } else {
             Fold::Sum
         },
-        salt: options.salt | 1,
+        // Mixed, since a seed of 1 would multiply by nothing.
+        salt: RowHasher::hash([], options.seed) as u32 | 0x8000_0001,
     };
     let view = |table: &Table, key: &[usize], side: fn(Pair) -> usize| {
         let field = |((&pair, &kind), (s, t)): ((&Pair, &Kind), (&Column, &Column))| Field {

@@ -88,6 +88,12 @@ impl Check {
         let context = checker.context();
         tracing::info!(run = self.settings.run, method = context.method, fence = context.fence, "checking");
         context.notes.iter().for_each(|note| tracing::info!("{note}"));
+        if context.fence == "none" && self.settings.rechecks > 0 {
+            let wait = self.settings.max_lag;
+            tracing::info!(
+                "with no fence, a difference counts after {wait:?} (--max-lag); for data at rest, add --rechecks 0"
+            );
+        }
         let afresh = {
             let mut run = lock(&self.recorder.run);
             let now = context.servers.clone().map(|server| server.id);
