@@ -142,20 +142,19 @@ impl Replica for NativeReplica {
         let channels = channels(&self.target).await?;
         let direct = channels.iter().find(|channel| channel.follows(&self.source));
         if let Some(channel) = direct.filter(|channel| channel.has_passed(point)) {
-            // MariaDB's file position runs ahead of a slow domain, unless the applier has nothing left to do.
-            let idle = channel.get("Slave_SQL_Running_State").contains("has read all relay log");
             if !self.by_gtid {
                 return Ok(Progress::Applied);
             }
-            if !self.source.is_mariadb() || (idle && self.target.variable("slave_parallel_threads") == "0") {
+            // MariaDB, when it follows GTIDs, applies domains side by side, and its file position runs ahead of a
+            // slow one. All that it tells then is that the receiver has everything it will ever get up to here.
+            if matches!(channel.get("Using_Gtid"), "" | "No") {
                 let never_sent = self.initial.minus(&executed(&self.target).await?);
                 *lock(&self.excused) = never_sent;
                 return Ok(Progress::Applied);
             }
-            let applied = executed(&self.target).await?;
-            let mut never_sent = self.initial.clone();
-            never_sent.0.retain(|domain, _| idle && !applied.0.contains_key(domain));
-            lock(&self.excused).0.extend(never_sent.0);
+            let (received, mut never_sent) = (gtids(channel.get("Gtid_IO_Pos"))?, self.initial.clone());
+            never_sent.0.retain(|domain, _| !received.0.contains_key(domain));
+            *lock(&self.excused) = never_sent;
         }
         let gone = channels.is_empty().then(|| "the target no longer replicates".to_owned());
         Ok(Progress::Behind(gone.or_else(|| direct.into_iter().chain(&channels).next()?.trouble())))
