@@ -17,6 +17,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The server ends a connection, and so its snapshot, that a stalled sidecar leaves idle for this long.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
+/// The name that verify-ca asks for. The driver forgives a wrong name only if the error's text has this word, which
+/// rustls no longer writes; but it does quote the name, and only in that error, after the chain has been verified.
+const ANY_NAME: &str = "NotValidForName.invalid";
+
 /// Undoes every global setting that would change what a query returns.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone='+00:00', sql_mode='ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION', \
     autocommit=1, sql_select_limit=18446744073709551615, sql_big_selects=1, sql_auto_is_null=0, sql_safe_updates=0, \
@@ -166,7 +170,9 @@ fn tls_options(address: &Address) -> Result<(Option<SslOpts>, bool)> {
     let tls = match mode.as_str() {
         "disabled" => None,
         "preferred" | "required" => Some(tls.with_danger_accept_invalid_certs(true)),
-        "verify-ca" => Some(tls.with_danger_skip_domain_validation(true)),
+        "verify-ca" => {
+            Some(tls.with_danger_skip_domain_validation(true).with_danger_tls_hostname_override(Some(ANY_NAME)))
+        }
         "verify-identity" => Some(tls),
         _ => {
             let modes = "disabled, preferred, required, verify-ca or verify-identity";
