@@ -63,6 +63,13 @@ impl Grants {
         grants
     }
 
+    /// Whether it is granted `ON *.*`.
+    pub fn allow_all(&self, privilege: &str) -> bool {
+        self.granted.iter().any(|(privileges, pattern)| {
+            pattern.is_none() && privileges.iter().any(|name| name == privilege || name == "ALL PRIVILEGES")
+        })
+    }
+
     pub fn allow(&self, privilege: &str, database: &str) -> bool {
         self.granted.iter().any(|(privileges, pattern)| {
             pattern.as_ref().is_none_or(|pattern| like(pattern, database))

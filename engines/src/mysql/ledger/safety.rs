@@ -107,6 +107,16 @@ pub async fn carried_tables(target: &Server) -> Result<Vec<&'static str>> {
     Ok(all)
 }
 
+/// Fails if the target's applier would stop on a DROP of the tables.
+pub async fn check_droppable(target: &Server) -> Result<()> {
+    for channel in replica::channels(target).await? {
+        if Filters(&channel.0).carry_database(LEDGER_DATABASE) {
+            check_applier_account(target, channel.get("Channel_Name")).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn check_applier_account(target: &Server, channel: &str) -> Result<()> {
     if target.is_mariadb() || target.version() < (8, 0) {
         return Ok(());
@@ -121,13 +131,15 @@ async fn check_applier_account(target: &Server, channel: &str) -> Result<()> {
     let Some(account) = records.first().and_then(|record| record.optional("PRIVILEGE_CHECKS_USER")) else {
         return Ok(());
     };
+    // An applier's DDL ignores grants on the statement's default database.
+    let is_enough = |grants: Grants| has_privileges(&grants) && ["CREATE", "DROP"].iter().all(|p| grants.allow_all(p));
     // The server has quoted the account.
-    if Grants::read(&mut session, Some(account)).await?.is_some_and(|grants| has_privileges(&grants)) {
+    if Grants::read(&mut session, Some(account)).await?.is_some_and(is_enough) {
         return Ok(());
     }
     Err(target.connector.address.refusal(format!(
-        "its applier runs as {account} (PRIVILEGE_CHECKS_USER), and would stop on the checksum tables. Run: GRANT {} \
-         ON `{LEDGER_DATABASE}`.* TO {account}; {INSTEAD}",
-        PRIVILEGES.join(", ")
+        "its applier runs as {account} (PRIVILEGE_CHECKS_USER), and would stop on the checksum tables. Run: GRANT CREATE, \
+         DROP ON *.* TO {account}; GRANT SELECT, INSERT, UPDATE ON `{LEDGER_DATABASE}`.* TO {account}; STOP REPLICA; \
+         START REPLICA; {INSTEAD}"
     )))
 }

@@ -118,6 +118,7 @@ pub async fn remove(source: &Server, target: &Server) -> Result<Vec<String>> {
     let ours: Vec<&str> = LOGGED.into_iter().filter(|table| on_source.contains_key(*table)).collect();
     if !ours.is_empty() {
         safety::check_writable(source).await?;
+        safety::check_droppable(target).await?;
     }
     if safety::tables(target).await?.get(TARGET_CHECKSUMS).is_some_and(|comment| comment == FORMAT) {
         if target.is_read_only().await? {
@@ -143,7 +144,8 @@ pub async fn remove(source: &Server, target: &Server) -> Result<Vec<String>> {
     removed.extend(ours.iter().map(|table| format!("{LEDGER_DATABASE}.{table}")));
     // Other tools keep tables in this database too, and a logged DROP DATABASE would take the target's.
     let is_ours = |table: &String| LOGGED.contains(&table.as_str()) || table == DIFFS;
-    let alone = on_source.keys().all(is_ours) && safety::tables(target).await?.keys().all(is_ours);
+    // Read again, as the target may be this same server.
+    let alone = safety::tables(source).await?.keys().all(is_ours) && safety::tables(target).await?.keys().all(is_ours);
     if alone {
         statements.push(drop_database);
     } else if on_source.contains_key(DIFFS) {
