@@ -39,6 +39,12 @@ impl Flavor {
         self.program(if self.is_mariadb() { "mariadbd" } else { "mysqld" })
     }
 
+    /// The 5.7 build looks for its plugins where it was compiled.
+    pub(crate) fn plugin_option(self) -> Option<String> {
+        let folder = servers_dir().join(self.name()).join("lib/plugin");
+        (self == Self::MySql57).then(|| format!("--plugin-dir={}", folder.display()))
+    }
+
     pub(crate) fn client_program(self) -> PathBuf {
         match self {
             Self::MariaDb => self.program("mariadb"),

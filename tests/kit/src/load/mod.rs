@@ -4,7 +4,7 @@ mod workload;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mysql_async::prelude::Queryable;
 use tokio::task::JoinSet;
@@ -27,6 +27,7 @@ pub struct Load {
 
 #[derive(Default)]
 struct State {
+    gentle: bool,
     commits: AtomicU64,
     stopping: AtomicBool,
     last_error: Mutex<Option<String>>,
@@ -51,7 +52,16 @@ impl Load {
 
     /// The seed fixes each writer's transactions, though not how the writers interleave.
     pub fn start(source: &Server, seed: u64) -> Self {
-        let state = Arc::<State>::default();
+        Self::spawn(source, seed, State::default())
+    }
+
+    /// At most a third as fast, and slower on a busy machine, so that a replica keeps up however long it goes on.
+    pub fn start_gently(source: &Server, seed: u64) -> Self {
+        Self::spawn(source, seed, State { gentle: true, ..State::default() })
+    }
+
+    fn spawn(source: &Server, seed: u64, state: State) -> Self {
+        let state = Arc::new(state);
         Self { writers: Background::spawn(run(source.port, seed, state.clone())), state }
     }
 
@@ -118,10 +128,14 @@ async fn session(port: u16, workload: &mut Workload, state: &State) -> mysql_asy
     let mut pace = tokio::time::interval(PACE);
     pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
     while state.goes_on() {
+        let began = Instant::now();
         for statement in workload.transaction() {
             conn.query_drop(statement).await?;
         }
         state.commits.fetch_add(1, SeqCst);
+        if state.gentle {
+            tokio::time::sleep((began.elapsed() * 15).clamp(PACE * 3, PACE * 50)).await;
+        }
         pace.tick().await;
     }
     conn.disconnect().await
