@@ -1,1 +1,11 @@
 //! The built-in check beside live replication.
+
+mod connecting;
+mod ddl;
+mod fences;
+mod harmless;
+mod ledger;
+mod live;
+mod preflight;
+mod rig;
+mod windows;
