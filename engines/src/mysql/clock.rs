@@ -9,12 +9,15 @@ use proto::{ErrorKind, Point, Position, Result};
 
 use super::gtid::GtidSet;
 use super::pool::Session;
+use super::quote;
 use super::record::Record;
 use super::server::Server;
 use crate::Clock;
 
 /// Without GTIDs, a logged commit that waits for no replica is taken to be visible after this long.
 const COMMIT_BOUND: Duration = Duration::from_secs(1);
+
+const STUCK_AFTER: Duration = Duration::from_millis(200);
 
 /// Binlog files are numbered by their extension.
 pub fn position(file: &str, offset: u64) -> Option<Position> {
@@ -87,11 +90,22 @@ impl Wait<'_> {
             let status = self.session.records("SHOW STATUS LIKE 'Binlog_snapshot_%'").await?;
             let value = |name: &str| status.iter().find(|record| record.at(0) == name).map_or("", |found| found.at(1));
             let offset = value("Binlog_snapshot_position").parse().unwrap_or(0);
-            if position(value("Binlog_snapshot_file"), offset) >= Some(end) {
+            let file = value("Binlog_snapshot_file");
+            let is_stuck = self.since.elapsed() > STUCK_AFTER;
+            let offset = if is_stuck { self.past_checkpoints(file, offset).await? } else { offset };
+            if position(file, offset) >= Some(end) {
                 return Ok(());
             }
             self.pause().await?;
         }
+    }
+
+    /// A checkpoint event that is logged during a commit stays beyond the snapshot position until the next commit.
+    async fn past_checkpoints(&mut self, file: &str, offset: u64) -> Result<u64> {
+        let sql = format!("SHOW BINLOG EVENTS IN {} FROM {offset} LIMIT 4", quote::text(file));
+        let events = self.session.try_records(&sql).await?.unwrap_or_default();
+        let checkpoints = events.iter().take_while(|event| event.text("Event_type") == "Binlog_checkpoint");
+        Ok(checkpoints.last().and_then(|event| event.number("End_log_pos")).unwrap_or(offset))
     }
 
     /// A transaction owns its GTID from the moment it is logged until its commit is visible.
