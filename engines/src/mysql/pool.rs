@@ -8,6 +8,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use proto::{Error, ErrorKind, Result};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::connector::{Connector, IDLE_LIMIT};
 use super::error;
@@ -15,7 +16,7 @@ use super::record::Record;
 
 /// How long a query may be silent before the server is asked whether it is alive.
 const WATCHDOG: Duration = Duration::from_secs(5);
-const TIDY_LIMIT: Duration = Duration::from_secs(3);
+pub const TIDY_LIMIT: Duration = Duration::from_secs(3);
 
 /// What becomes of `sql_log_bin`. It is set on every new connection, so a reconnect cannot lose it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ impl Pool {
             None => self.connector.connect().await?,
         };
         let mut session =
-            Session { pool: self.clone(), conn: Some(conn), busy: false, after: After::Reuse, last_code: None };
+            Session { pool: self.clone(), conn: Some(conn), busy: None, after: After::Reuse, last_code: None };
         if fresh && self.is_unlogged() {
             session.after = After::Close;
             match session.run("SET sql_log_bin=0").await {
@@ -132,8 +133,9 @@ pub enum After {
 pub struct Session {
     pool: Arc<Pool>,
     conn: Option<Conn>,
-    /// A query was sent whose result has not been read to its end.
-    busy: bool,
+    /// A query was sent whose result has not been read to its end. Closing waits for the token, as an aborted
+    /// task drops its session only a little later.
+    busy: Option<TaskTrackerToken>,
     pub after: After,
     /// The server's code for the last query's error.
     pub last_code: Option<u16>,
@@ -181,9 +183,9 @@ impl Session {
         let pool = self.pool.clone();
         let connector = &pool.connector;
         let side = connector.address.side;
-        let conn = self.conn.as_mut().filter(|_| !self.busy);
+        let conn = self.conn.as_mut().filter(|_| self.busy.is_none());
         let conn = conn.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
-        (self.busy, self.last_code) = (true, None);
+        (self.busy, self.last_code) = (Some(pool.tidying.token()), None);
         let query = async {
             let mut result = conn.query_iter(pool.tag() + sql).await?;
             while let Some(row) = result.next().await? {
@@ -204,13 +206,13 @@ impl Session {
         };
         match outcome {
             Ok(Ok(())) => {
-                self.busy = false;
+                self.busy = None;
                 Ok(())
             }
             Ok(Err(error)) => Err(error),
             Err(cause) => {
                 let error = connector.explain(&cause);
-                (self.busy, self.last_code) = (false, error::code(&cause));
+                (self.busy, self.last_code) = (None, error::code(&cause));
                 if error.kind == ErrorKind::Transient {
                     // What broke this connection has likely broken the idle ones.
                     pool.with_idle(Vec::clear);
@@ -225,7 +227,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let Some(mut conn) = self.conn.take() else { return };
-        let (pool, busy, after) = (self.pool.clone(), self.busy, self.after);
+        let (pool, busy, after) = (self.pool.clone(), self.busy.is_some(), self.after);
         if !busy && after == After::Reuse {
             return pool.with_idle(|idle| idle.push((conn, Instant::now())));
         }

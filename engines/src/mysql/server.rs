@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::column::Codec;
 use super::connector::Connector;
-use super::pool::{After, Logging, Pool, Session};
+use super::pool::{After, Logging, Pool, Session, TIDY_LIMIT};
 use super::record::Record;
 use super::repair::{MySqlDialect, MySqlWriter};
 use super::snapshot::{self, MySqlSnapshot};
@@ -181,7 +181,8 @@ impl Database for Server {
 
     async fn close(&self) {
         self.tidying.close();
-        self.tidying.wait().await;
+        // The limit is for a query that its owner has not abandoned.
+        drop(tokio::time::timeout(2 * TIDY_LIMIT, self.tidying.wait()).await);
         tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close());
     }
 }
