@@ -1,1 +1,10 @@
 //! The sidecar, its gate and its metrics.
+
+mod faults;
+mod gate;
+mod gentleness;
+mod metrics;
+mod parts;
+mod rig;
+mod survival;
+mod verdict;
