@@ -17,7 +17,7 @@ async fn a_resumed_check_reads_only_the_rest() {
     let (pair, rowproof) = shop(Flavor::MariaDb).await;
     for (signal, code) in [("KILL", None), ("TERM", Some(3))] {
         let args = ["--include", "shop.orders", "--chunk-rows", "100"];
-        let check = Running::check(&rowproof, &[&args[..], &["--max-rows-per-second", "300"]].concat()).await;
+        let check = Running::check(&rowproof, &[&args[..], &["--max-rows-per-second", "100"]].concat()).await;
         let run = check.logs("checking").await["run"].clone();
         testkit::eventually("a stored chunk", async || {
             let report = rowproof.run(&["report"]).await;
@@ -88,6 +88,17 @@ async fn it_rides_out_restarts_and_rotation_with_no_new_sweep() {
             watch.passes().await;
         }
         assert!(watch.metric(ROWS_CHECKED).await < ROWS + 100.0);
+    }
+}
+
+/// MariaDB logs a checkpoint event soon after a rotation, now and then in the middle of a commit.
+#[tokio::test]
+async fn a_commit_just_after_a_rotation_does_not_stall_it() {
+    let (pair, rowproof) = shop(Flavor::MariaDb).await;
+    let watch = Running::watch(&rowproof, &[]).await;
+    for id in 1..=15 {
+        pair.source.run(&format!("FLUSH BINARY LOGS; DELETE FROM shop.orders WHERE id = {id}")).await;
+        watch.passes().await;
     }
 }
 
