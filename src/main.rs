@@ -12,6 +12,10 @@ mod store;
 
 use std::process::ExitCode;
 
+/// Listing a table allocates for every cell, which this does faster than the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The check could not run.
 const TROUBLE: u8 = 2;
 

@@ -119,7 +119,7 @@ impl TableCheck {
     }
 
     /// Whether the report has all the values that it will show.
-    fn has_enough_rows(&self) -> bool {
+    pub fn has_enough_rows(&self) -> bool {
         !self.checker.settings.all_rows && self.is_known_to_differ()
     }
 

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use comparator::{Copies, Tallies};
-use proto::{Result, RowDiff, Span};
+use proto::{DiffKind, Result, RowDiff, Span};
 use replayer::Changes;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,25 @@ impl TableCheck {
         Err(proto::ErrorKind::Query.because("the chunk's rows could not be listed"))
     }
 
+    /// Nothing changed and the fence is exact, so whatever differs is wrong, and need not be kept for another look.
+    fn at_rest(&self, look: &Look, mut groups: Groups) -> Result<Checked> {
+        let mut checked = Checked::of(look);
+        while let Some(group) = groups.next_differing()? {
+            let (source, target) = (group.source.count, group.target.count);
+            if self.checker.settings.ignore_extra && target > source {
+                checked.ignore(&group, self);
+            } else if self.has_enough_rows() {
+                checked
+                    .result
+                    .counts
+                    .count(if source > target { DiffKind::Missing } else { DiffKind::Extra }, source.abs_diff(target));
+            } else {
+                checked.convict(&RowDiff::of_copies(group.key, source, target), self)?;
+            }
+        }
+        Ok(checked)
+    }
+
     async fn round(
         &self,
         span: &Span,
@@ -80,12 +99,15 @@ impl TableCheck {
             Some(window) => window.changes(look.start, look.end).await?,
             None => Changes { list: Vec::new(), doubt: Some(NO_LOG) },
         };
+        let slack = checker.slack(&look.ticket);
+        if earlier.is_none() && changes.list.is_empty() && changes.doubt.is_none() && slack.is_zero() {
+            return Ok(Round { checked: self.at_rest(look, groups)?, ..Round::default() });
+        }
         let partial = plan.source.filter.is_some() || span.partition.is_some();
         let mut tallies = Tallies::new(&changes.list, look.ticket.position(), partial);
         let (differing, vanished) = join(&mut groups, earlier, &mut tallies, look.source_read - first)?;
 
         let mut round = Round { checked: Checked::of(look), is_unsure: vanished, ..Round::default() };
-        let slack = checker.slack(&look.ticket);
         for suspect in differing.iter() {
             let suspect = suspect?;
             let Group { key, source, target } = &suspect.group;

@@ -2,7 +2,7 @@
 //! an order.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use proto::{Checksum, Fold, Key, Result};
 use serde::{Deserialize, Serialize};
@@ -77,9 +77,8 @@ impl Groups {
 
     pub fn next(&mut self) -> Result<Option<Group>> {
         let mut sums = [Checksum::default(); 2];
-        while let Some(Reverse(((key, hash), run))) = self.heads.pop() {
-            sums[self.runs[run].0].add_row(hash, self.fold);
-            self.refill(run)?;
+        while let Some(((key, hash), side)) = self.pop()? {
+            sums[side].add_row(hash, self.fold);
             if self.heads.peek().is_none_or(|Reverse(((next, _), _))| *next != key) {
                 return Ok(Some(Group { key, source: sums[0], target: sums[1] }));
             }
@@ -94,6 +93,17 @@ impl Groups {
                 found => return Ok(found),
             }
         }
+    }
+
+    /// The least entry, and its side. Its run's next entry takes its place, and mostly stays on top.
+    fn pop(&mut self) -> Result<Option<((Key, u64), usize)>> {
+        let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
+        let (side, cursor) = &mut self.runs[head.0.1];
+        let entry = match cursor.next(&self.spools[*side])? {
+            Some(next) => std::mem::replace(&mut head.0.0, next),
+            None => PeekMut::pop(head).0.0,
+        };
+        Ok(Some((entry, *side)))
     }
 
     fn refill(&mut self, run: usize) -> Result<()> {
