@@ -32,6 +32,7 @@ pub struct Chunker {
     /// The share of chunks to take, and the credit towards the next one.
     sample: Option<(f64, f64)>,
     has_yielded: bool,
+    is_shared: bool,
 }
 
 impl Chunker {
@@ -63,6 +64,7 @@ impl Chunker {
             part: part.filter(|_| Part::stripes_by_integer(plan)),
             sample: sample.filter(|_| plan.ordered).map(|sample| (sample.percent / 100.0, start(sample.seed))),
             has_yielded: false,
+            is_shared: part.is_some(),
         }
     }
 
@@ -78,13 +80,15 @@ impl Chunker {
     /// After an error, it can be called again.
     pub async fn next(&mut self) -> Result<Option<Span>> {
         while let Some(span) = self.todo.front().cloned() {
+            // Outside a part, only a chunk that an earlier run left to do again has an upper bound.
+            let is_owed = span.upper.is_some() && !self.is_shared;
             let (chunk, rest) = match self.part {
                 Some(part) => self.cut_in_stripe(span, part).await?,
                 None => self.cut(span).await?,
             };
             self.todo.pop_front();
             rest.into_iter().for_each(|rest| self.todo.push_front(rest));
-            if chunk.is_some() && self.is_sampled() {
+            if chunk.is_some() && (is_owed || self.is_sampled()) {
                 self.has_yielded = true;
                 return Ok(chunk);
             }

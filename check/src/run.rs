@@ -76,7 +76,14 @@ impl Checker {
             }
         }
         let objects = self.object_results(objects, since).await?;
-        blind_spots.into_iter().chain(objects).try_for_each(|entry| journal.table(entry, Spool::default()))
+        for entry in blind_spots.into_iter().chain(objects) {
+            // So that `compare` passes nothing that the run did not.
+            if entry.verdict() != Verdict::Consistent {
+                self.conclude(self.new_attempt(&entry.name), &entry).await?;
+            }
+            journal.table(entry, Spool::default())?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn announce(&self, tables: Vec<TableName>) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use engines::{Attempt, LedgerTable};
 use jiff::Timestamp;
-use proto::{ChunkResult, ErrorKind, Plan, Result, RowDiff, Span, StructureDiff};
+use proto::{ChunkResult, ErrorKind, Plan, Result, RowDiff, Span, StructureDiff, TableName};
 
 use crate::pipeline::TableCheck;
 use crate::retry::is_fatal;
@@ -69,11 +69,7 @@ impl Checker {
         let mut result =
             TableResult { structure: job.structure.clone(), ..TableResult::of(&job.name, &job.target_name) };
         let mut diffs = Spool::default();
-        let attempt = self.ledger.as_ref().filter(|_| work.recorded).map(|_| Attempt {
-            run: self.settings.run.clone(),
-            table: job.name.clone(),
-            number: Timestamp::now().as_microsecond().unsigned_abs(),
-        });
+        let attempt = work.recorded.then(|| self.new_attempt(&job.name)).flatten();
         match &job.plan {
             Ok(plan) => {
                 result.plan = Some(plan.clone());
@@ -88,20 +84,29 @@ impl Checker {
             }
             Err(why) => result.skipped = Some(why.clone()),
         }
-        if let (Some(ledger), Some(attempt)) = (&self.ledger, &attempt) {
-            let [source, target] = result.checksums();
-            let (verdict, reason) = (Some(result.verdict()), result.reason().map(String::from));
-            let table = LedgerTable {
-                name: job.name.clone(),
-                verdict,
-                reason,
-                chunks: result.chunks.len() as u64,
-                source,
-                target,
-            };
-            self.retrying(|| ledger.tables.conclude(attempt, &table)).await?;
-        }
+        self.conclude(attempt, &result).await?;
         Ok((result, diffs))
+    }
+
+    /// `None` outside the built-in check.
+    pub(crate) fn new_attempt(&self, table: &TableName) -> Option<Attempt> {
+        let number = Timestamp::now().as_microsecond().unsigned_abs();
+        self.ledger.as_ref().map(|_| Attempt { run: self.settings.run.clone(), table: table.clone(), number })
+    }
+
+    pub(crate) async fn conclude(&self, attempt: Option<Attempt>, result: &TableResult) -> Result<()> {
+        let (Some(ledger), Some(attempt)) = (&self.ledger, attempt) else { return Ok(()) };
+        let [source, target] = result.checksums();
+        let (verdict, reason) = (Some(result.verdict()), result.reason().map(String::from));
+        let table = LedgerTable {
+            name: result.name.clone(),
+            verdict,
+            reason,
+            chunks: result.chunks.len() as u64,
+            source,
+            target,
+        };
+        self.retrying(|| ledger.tables.conclude(&attempt, &table)).await
     }
 
     /// What can only be told once the rows have been read.

@@ -20,10 +20,7 @@ pub async fn compare(options: &Options, run: Option<&str>) -> Result<u8> {
         version: env!("CARGO_PKG_VERSION").into(),
         source: Some(link.source.identity().into()),
         target: Some(link.target.identity().into()),
-        notes: vec![
-            format!("from {which}, which name chunks and not rows, and leave out the rows that were hot"),
-            "views and routines are not in the checksum tables; the run's own report has them".into(),
-        ],
+        notes: vec![format!("from {which}, which name chunks and not rows, and leave out the rows that were hot")],
         tables: found.tables.iter().map(|(table, chunks)| TableReport::of_ledger(table, chunks)).collect(),
         ..Report::default()
     };

@@ -14,12 +14,21 @@ pub fn code(error: &Error) -> Option<u16> {
 
 pub fn explain(address: &Address, error: &Error) -> proto::Error {
     let (kind, cause, remedy) = match error {
-        // The server's words would quote the value.
-        Error::Server(error) if error.code == 1062 => (
+        // The server's words for these would quote a row's value.
+        Error::Server(error) if matches!(error.code, 1062 | 1586) => (
             ErrorKind::Query,
-            "a unique index already holds the value (error 1062)".to_owned(),
+            format!("a unique index already holds the value (error {})", error.code),
             "Check again, and repair all of the table's differences together",
         ),
+        Error::Server(error)
+            if error.state.starts_with("22") || matches!(error.code, 1300 | 1366 | 1525 | 1526 | 1644 | 3854) =>
+        {
+            (
+                ErrorKind::Query,
+                format!("the server refused a value (error {})", error.code),
+                "Compare the column's definitions and the table's triggers",
+            )
+        }
         Error::Server(error) => {
             let (kind, remedy) = classify(error.code);
             (kind, format!("{} (error {})", error.message, error.code), remedy)

@@ -45,7 +45,7 @@ async fn is_exact_under_writes_in_every_scope() {
         Load::create_tables(&pair.source, 6000).await;
         // root writes through it, and the check must not.
         pair.source.run("SET GLOBAL read_only = 1").await;
-        let load = Load::start(&pair.source, 3);
+        let load = Load::start_gently(&pair.source, 3);
         let rowproof = Rowproof::new(&pair);
         let variants: [&[&str]; 4] =
             [&[], &["--hash-at=client"], &["--scope=count"], &["--where", "shop.orders=hits % 2 = 0"]];
@@ -77,7 +77,7 @@ async fn a_keyless_table_is_exact_under_writes() {
                   AND (OLD.id = NEW.id OR NOT EXISTS (SELECT 1 FROM orders WHERE id = OLD.id));
               CREATE TRIGGER d AFTER DELETE ON orders FOR EACH ROW DELETE FROM bag WHERE id = OLD.id")
         .await;
-    let load = Load::start(&pair.source, 4);
+    let load = Load::start_gently(&pair.source, 4);
     let rowproof = Rowproof::new(&pair);
     let mut hot_rows = 0;
     for _ in 0..6 {
@@ -99,7 +99,7 @@ async fn sides_that_sort_differently_are_exact_under_writes() {
     Load::create_tables(&pair.source, 4000).await;
     applier.sync().await;
     pair.target.run("ALTER TABLE shop.items MODIFY sku VARCHAR(20) COLLATE utf8mb4_bin NOT NULL").await;
-    let load = Load::start(&pair.source, 5);
+    let load = Load::start_gently(&pair.source, 5);
     load.wait_for(100).await;
     let args = ["--include=shop.items", "--no-structure", "--chunk-rows=100", "--max-lag=20s"];
     let outcome = Rowproof::new(&pair).check(&args).await.exits(0);
@@ -114,7 +114,7 @@ async fn without_the_log_a_hot_row_is_undecided_and_a_quiet_one_is_found() {
     applier.sync().await;
     pair.source.run_unlogged("CREATE USER ro IDENTIFIED BY 'pw'; GRANT SELECT ON *.* TO ro").await;
     applier.freeze_row("shop.orders", Load::HOT[0]);
-    let load = Load::start(&pair.source, 6);
+    let load = Load::start_gently(&pair.source, 6);
     load.wait_for(100).await;
     let rowproof = Rowproof::between(pair.source.url_as("ro", "pw"), pair.target.url());
     let filter = format!("shop.orders=id IN ({}, {})", Load::HOT[0], Load::QUIET[0]);

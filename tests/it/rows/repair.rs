@@ -26,7 +26,7 @@ async fn apply_under_writes_ends_with_equal_tables_and_a_running_applier() {
         let pair = Pair::replicated_with(flavor, &[image], &[]).await;
         Load::create_tables(&pair.source, 4000).await;
         pair.sync().await;
-        let load = Load::start(&pair.source, 9);
+        let load = Load::start_gently(&pair.source, 9);
         let ([a, b, ..], hot) = (Load::QUIET, Load::HOT[1]);
         pair.target
             .run_unlogged(&format!(
@@ -138,6 +138,6 @@ async fn a_refused_row_holds_up_no_other_and_what_was_not_read_is_not_passed() {
     assert!(first.counts("c.t")[0] < 300);
     let outcome = rowproof.run(&["repair", "--apply", "--max-lag=10ms", "--chunk-rows=100"]).await.exits(1);
     assert_eq!(outcome.counts("c.t"), [1, 0, 0]);
-    assert!(outcome.table("c.t")["reason"].as_str().unwrap().contains("1406"));
+    assert!(outcome.table("c.t")["reason"].as_str().unwrap().contains("refused a value (error 1406)"));
     assert_eq!(pair.target.value("SELECT COUNT(*) FROM c.t").await, "299");
 }

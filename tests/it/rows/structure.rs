@@ -68,7 +68,8 @@ async fn each_kind_of_difference_is_named_and_can_be_waived() {
         }
         pair.target.run(changes).await;
         let rowproof = Rowproof::new(&pair);
-        let outcome = rowproof.check(&STATIC).await.exits(1);
+        let outcome = rowproof.check(&[&STATIC[..], &["--method=builtin"]].concat()).await.exits(1);
+        assert_eq!(rowproof.run(&["compare"]).await.exits(1).table("c.names")["verdict"], "inconsistent");
         let mut found = Vec::new();
         for table in outcome.json()["tables"].as_array().unwrap() {
             let name = |diff: &serde_json::Value| {
