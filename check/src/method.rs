@@ -45,7 +45,7 @@ impl Preflight {
         if let Some(error) = follower.as_ref().err().filter(|error| error.kind != ErrorKind::Setup) {
             return Err(error.clone());
         }
-        let survey = survey(settings, &selection, &link, true).await?;
+        let survey = survey(settings, &selection, &link, settings.names_must_match).await?;
         Ok(Self { settings: settings.clone(), link, follower, survey, selection })
     }
 

@@ -98,7 +98,7 @@ impl TableCheck {
             self.record(&result).await?;
             drop(done.send((Checked { result, ..Checked::default() }, uncut(&chunkers))));
         }
-        let cutter = checker.cutters.acquire().await;
+        let cutter = if is_last(&chunkers) { None } else { Some(checker.cutters.acquire().await) };
         let stop = loop {
             while let Some(task) = tasks.try_join_next() {
                 joined(task)?;

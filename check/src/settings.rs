@@ -57,6 +57,8 @@ pub struct Settings {
     pub source: Address,
     pub target: Address,
     pub rules: Rules,
+    /// An option that names no table or column is an error.
+    pub names_must_match: bool,
     pub method: Method,
     pub fence: FenceChoice,
     pub scope: Scope,

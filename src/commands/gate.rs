@@ -1,6 +1,7 @@
 //! `rowproof gate`.
 
-use std::time::Duration;
+use std::io::ErrorKind::ConnectionRefused;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -10,6 +11,7 @@ use crate::server::GateAnswer;
 
 /// How much longer than `--timeout` the sidecar gets to answer.
 const GRACE: Duration = Duration::from_secs(3);
+const STARTING: Duration = Duration::from_secs(1);
 
 pub fn run(options: &Options) -> Result<u8> {
     let timeout = options.value("timeout", duration(Duration::ZERO))?;
@@ -22,7 +24,16 @@ pub fn run(options: &Options) -> Result<u8> {
         .timeout_connect(Some(GRACE))
         .timeout_global(Some(timeout + GRACE))
         .build();
-    let answer = agent.new_agent().get(format!("{base}/gate?timeout={}ms", timeout.as_millis())).call();
+    let (agent, since) = (agent.new_agent(), Instant::now());
+    let answer = loop {
+        match agent.get(format!("{base}/gate?timeout={}ms", timeout.as_millis())).call() {
+            // A sidecar that was started a moment ago is not listening yet.
+            Err(ureq::Error::Io(error)) if error.kind() == ConnectionRefused && since.elapsed() < STARTING => {
+                std::thread::sleep(STARTING / 20);
+            }
+            answer => break answer,
+        }
+    };
     let answer = answer.and_then(|mut answer| answer.body_mut().read_to_string());
     let remedy = || {
         format!("no verdict from {base}. --watcher takes the --metrics-listen address of a running `rowproof watch`")

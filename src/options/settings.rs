@@ -61,6 +61,7 @@ impl Options {
                 key: self.list("key"),
                 waive: self.list("waive"),
             },
+            names_must_match: true,
             method: self.value("method", one_of(&methods))?,
             fence: self.value("fence", one_of(&fences))?,
             scope: self.scope()?,

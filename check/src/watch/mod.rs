@@ -19,7 +19,7 @@ use engines::{Lease, Link};
 use proto::{Error, ErrorKind, Result, RowHasher, Value};
 use round::Watcher;
 
-use crate::{Method, Observer, Preflight, Settings};
+use crate::{FenceChoice, Method, Observer, Preflight, Settings};
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const LEASE_RENEWAL: Duration = Duration::from_secs(1);
@@ -47,9 +47,8 @@ impl Watch {
             if error.kind == ErrorKind::Gap {
                 self.checkpoint = None;
             }
-            if self.board.has_started() && self.settings.method == Method::Builtin {
-                // The source may have been made read-only for the cutover since.
-                self.settings.method = Method::Auto;
+            if self.board.has_started() {
+                self.allow_for_changes();
             }
             if error.message != last_message {
                 tracing::warn!(%error, kind = error.kind.name(), "connecting again");
@@ -58,6 +57,19 @@ impl Watch {
             self.board.close_links().await;
             last_message = error.message;
             tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    /// What was right to refuse at the start must not lock a running sidecar out: the source may since have been
+    /// made read-only for the cutover, and a table that an option names may have been dropped.
+    fn allow_for_changes(&mut self) {
+        let settings = &mut self.settings;
+        settings.names_must_match = false;
+        if settings.method == Method::Builtin {
+            settings.method = Method::Auto;
+        }
+        if settings.fence == FenceChoice::Row {
+            settings.fence = FenceChoice::Auto;
         }
     }
 

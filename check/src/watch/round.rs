@@ -34,6 +34,7 @@ pub struct Watcher {
     /// The position that the last survey covers, when it began, and how long it took.
     pub surveyed: (Position, Instant, Duration),
     kept: Instant,
+    pruned: Instant,
 }
 
 impl Watcher {
@@ -64,7 +65,7 @@ impl Watcher {
         let now = Instant::now();
         let objects = survey.objects.into_iter().map(|object| (object, now, false)).collect();
         let surveyed = (Position::default(), now, Duration::ZERO);
-        Ok(Self { checker, tables, blind_spots: survey.blind_spots, objects, surveyed, kept: now })
+        Ok(Self { checker, tables, blind_spots: survey.blind_spots, objects, surveyed, kept: now, pruned: now })
     }
 
     pub async fn watch(mut self, watch: &mut Watch) -> Result<Infallible> {
@@ -114,7 +115,13 @@ impl Watcher {
         if self.needs_survey(watch.resweep, asked) {
             self.resurvey(checker.slack(&ticket)).await?;
         }
-        self.tables.values_mut().for_each(Watched::take_changes);
+        if self.pruned.elapsed() > watch.resweep / 2 {
+            // Each resweep adds rows to the checksum tables.
+            checker.announce(self.tables.keys().cloned().collect()).await?;
+            self.pruned = Instant::now();
+        }
+        let slack = if ticket.is_blind() { checker.slack(&ticket) } else { Duration::ZERO };
+        self.tables.values_mut().for_each(|table| table.take_changes(slack));
         self.start_tasks(&mark, watch.resweep, asked);
         self.verify_keys().await?;
         for table in self.tables.values_mut() {
@@ -147,8 +154,9 @@ impl Watcher {
         let pace = resweep.mul_f64(0.4 / self.tables.values().map(rows).sum::<u64>().max(1) as f64);
         let age = |table: &Watched| mark.time.duration_since(table.read_at).unsigned_abs();
         let resweeps = || self.tables.values().filter_map(|table| table.resweep.as_ref());
+        // One fewer than may be cut at once, so that an owed range never waits behind resweeps.
         let (mut room, mut is_pacing) =
-            (MOST_SWEEPS.saturating_sub(resweeps().count()), resweeps().any(|task| task.is_paced));
+            (checker.settings.threads.saturating_sub(resweeps().count()), resweeps().any(|task| task.is_paced));
         let is_due = |table: &&mut Watched| {
             table.resweep.is_none() && table.covered.is_some() && table.plan().is_some() && age(table) >= resweep / 2
         };

@@ -57,8 +57,8 @@ impl Watched {
         }
         if self.covered.is_none() {
             if self.resume.is_none() {
-                // The sweep reads all that these stand for.
-                (self.owed, self.read_at) = (Vec::new(), Timestamp::now());
+                // The sweep reads all that these stand for, so what an earlier try read no longer counts.
+                (self.owed, self.read_at, *lock(&self.swept)) = (Vec::new(), Timestamp::now(), None);
             }
             let swept = self.swept.clone();
             let on_chunk: OnChunk = Arc::new(move |plan: &Plan, chunk: &ChunkResult, uncut: &[Span]| {

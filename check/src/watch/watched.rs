@@ -1,8 +1,8 @@
 //! What is known of one watched table, and what is still owed on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use proto::{ChunkResult, Key, Plan, RowDiff, Span, Verdict, lock};
@@ -16,6 +16,8 @@ use crate::{Checker, Job, Resumption, TableResult};
 
 /// From a round that failed to the next. More become a range, so that a target that stays behind costs no memory.
 const MOST_KEYS_CARRIED: usize = 10_000;
+/// Past this many, a row that looked right too early is left to the resweep.
+const MOST_ECHOES: usize = 100_000;
 
 /// A first sweep's chunks so far, and what is uncut after them.
 pub type Swept = Arc<Mutex<Option<(u64, Vec<ChunkResult>, Vec<Span>)>>>;
@@ -30,6 +32,9 @@ pub struct Watched {
     pub read_at: Timestamp,
     /// Changed rows that have not been verified yet.
     pub keys: Vec<Key>,
+    /// Changed rows to be read once more when the target has had its time. With no fence, a row that was inserted
+    /// and deleted looks right before the target has applied either.
+    echoes: VecDeque<(Instant, Vec<Key>)>,
     /// Ranges that must be read again before the table counts as verified.
     pub owed: Vec<Span>,
     /// Rows that are wrong or undecided. Each round looks at them again.
@@ -56,6 +61,7 @@ impl Watched {
             swept: Swept::default(),
             read_at: Timestamp::now(),
             keys: Vec::new(),
+            echoes: VecDeque::new(),
             owed: Vec::new(),
             open: BTreeMap::new(),
             flawed: Vec::new(),
@@ -89,16 +95,24 @@ impl Watched {
         Arc::ptr_eq(plan, &current) && is_followed
     }
 
-    /// Turns what the log has shown since the last round into debts.
-    pub fn take_changes(&mut self) {
+    /// Turns what the log has shown since the last round into debts. `slack` is how far behind the target may be
+    /// with no fence to show it.
+    pub fn take_changes(&mut self, slack: Duration) {
         let Some(plan) = self.plan().cloned() else { return };
         if self.keys.len() > MOST_KEYS_CARRIED {
             self.keys = Vec::new();
             self.owe(Span::default());
         }
+        while let Some((_, keys)) = self.echoes.pop_front_if(|(changed, _)| changed.elapsed() >= slack) {
+            self.keys.extend(keys);
+        }
         match self.window.as_ref().filter(|_| !plan.source.table.unlogged).and_then(|window| window.drain().ok()) {
             Some(touched) if touched.is_empty() => {}
             Some(touched) if !plan.keyless() => {
+                let echoing = touched.keys.len() + self.echoes.iter().map(|(_, keys)| keys.len()).sum::<usize>();
+                if !slack.is_zero() && echoing <= MOST_ECHOES {
+                    self.echoes.push_back((Instant::now(), touched.keys.iter().cloned().collect()));
+                }
                 self.keys.extend(touched.keys);
                 touched.overflow.into_iter().for_each(|span| self.owe(span));
             }

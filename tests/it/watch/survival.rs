@@ -190,3 +190,32 @@ async fn a_second_sidecar_stands_by_and_takes_over() {
     first.signal("TERM").await.exits(0);
     second.passes().await;
 }
+
+#[tokio::test]
+async fn a_reconnect_after_a_drop_on_a_read_only_source_goes_on() {
+    let (pair, rowproof) = shop(Flavor::MariaDb).await;
+    let watch =
+        Running::watch(&rowproof, &["--method=builtin", "--fence=row", "--include=shop.orders,shop.items"]).await;
+    watch.passes().await;
+    pair.source.run("DROP TABLE shop.items; SET GLOBAL read_only = 1").await;
+    pair.sync().await;
+    for id in pair.source.rows("SELECT ID FROM information_schema.PROCESSLIST WHERE COMMAND = 'Sleep'").await {
+        drop(pair.source.try_run(&format!("KILL {}", id[0].as_ref().unwrap())).await);
+    }
+    watch.logs("connecting again").await;
+    watch.passes().await;
+}
+
+#[tokio::test]
+async fn the_checksum_tables_are_pruned_while_it_runs() {
+    let (pair, rowproof) = shop(Flavor::MariaDb).await;
+    let watch = Running::watch(&rowproof, &["--method=builtin", "--resweep=2s"]).await;
+    watch.passes().await;
+    let fill = "USE __tencentdb__; INSERT INTO table_checksums (run_id, db, tbl, attempt, ts) \
+        SELECT '0', 'shop', 't', seq, NOW() FROM seq_1_to_200001";
+    pair.source.run_unlogged(fill).await;
+    let old = "SELECT 1 FROM __tencentdb__.table_checksums WHERE run_id = '0' LIMIT 1";
+    testkit::eventually("the old rows are gone", async || pair.source.rows(old).await.is_empty()).await;
+    watch.passes().await;
+    pair.assert_replica_healthy().await;
+}

@@ -147,3 +147,19 @@ async fn a_transaction_too_big_for_the_window_becomes_a_range() {
     assert!(watch.metric(chunks).await > before);
     assert!(watch.metric(ROWS_CHECKED).await >= ROWS + 24_000.0);
 }
+
+#[tokio::test]
+async fn with_no_fence_a_row_that_looked_right_too_early_is_read_again() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    let on_both = async |sql| tokio::join!(pair.source.run(sql), pair.target.run(sql));
+    on_both("CREATE DATABASE c; CREATE TABLE c.t (id INT PRIMARY KEY)").await;
+    let rowproof = Rowproof::new(&pair);
+    let watch = Running::watch(&rowproof, &["--max-lag=12s"]).await;
+    watch.passes().await;
+    on_both("INSERT INTO c.t VALUES (1)").await;
+    pair.source.run("INSERT INTO c.t VALUES (2); DELETE FROM c.t WHERE id = 2").await;
+    watch.passes().await;
+    // The task applies the insert late, and loses the delete.
+    pair.target.run("INSERT INTO c.t VALUES (2)").await;
+    watch.says("inconsistent").await;
+}
