@@ -188,10 +188,11 @@ impl MySqlWriter {
         session.after = After::Close;
         // A server that logs statements refuses READ COMMITTED.
         let logs_rows = session.value("SELECT @@binlog_format").await? != "STATEMENT";
+        // Parallel appliers that wait for their turn to commit can deadlock with this unseen, so it gives way soon.
         let own = logs_rows
             .then_some(NO_GAP_LOCKS)
             .into_iter()
-            .chain(["SET innodb_lock_wait_timeout = 5", "START TRANSACTION"]);
+            .chain(["SET innodb_lock_wait_timeout = 1", "START TRANSACTION"]);
         session
             .run(&MySqlDialect.prologue(false).iter().map(String::as_str).chain(own).collect::<Vec<_>>().join(";"))
             .await?;

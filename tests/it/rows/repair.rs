@@ -26,7 +26,6 @@ async fn apply_under_writes_ends_with_equal_tables_and_a_running_applier() {
         let pair = Pair::replicated_with(flavor, &[image], &[]).await;
         Load::create_tables(&pair.source, 4000).await;
         pair.sync().await;
-        let load = Load::start_gently(&pair.source, 9);
         let ([a, b, ..], hot) = (Load::QUIET, Load::HOT[1]);
         pair.target
             .run_unlogged(&format!(
@@ -35,6 +34,8 @@ async fn apply_under_writes_ends_with_equal_tables_and_a_running_applier() {
                 Load::UNUSED
             ))
             .await;
+        let load = Load::start_gently(&pair.source, 9);
+        load.wait_for(50).await;
         let rowproof = Rowproof::new(&pair);
         rowproof.check(&["--chunk-rows=2000"]).await.exits(1);
         // A damaged row can escape a repair by changing its key.
