@@ -80,8 +80,11 @@ async fn a_keyless_table_is_exact_under_writes() {
     let load = Load::start_gently(&pair.source, 4);
     let rowproof = Rowproof::new(&pair);
     let mut hot_rows = 0;
-    for _ in 0..6 {
-        load.wait_for(30).await;
+    for run in 0..200 {
+        if run >= 6 && hot_rows > 0 {
+            break;
+        }
+        load.wait_for(10).await;
         hot_rows +=
             rowproof.check(&["--include=shop.bag"]).await.exits(0).table("shop.bag")["hot_rows"].as_u64().unwrap();
     }
