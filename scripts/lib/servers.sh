@@ -24,13 +24,14 @@ die() {
 server_program() {
     case $1 in
     mariadb) echo mariadbd ;;
+    mariadb-11.8) echo "$servers_dir/$1/bin/mariadbd" ;;
     *) echo "$servers_dir/$1/bin/mysqld" ;;
     esac
 }
 
 client_program() {
     case $1 in
-    mariadb) echo mariadb ;;
+    mariadb*) echo mariadb ;;
     mysql-5.7) echo "$servers_dir/mysql-5.7/bin/mysql" ;;
     *) echo "$servers_dir/mysql-8.0/bin/mysql" ;;
     esac

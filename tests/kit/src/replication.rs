@@ -25,10 +25,15 @@ impl Pair {
             target.run(&format!("SET GLOBAL gtid_purged = '{}'", logged_gtids(source).await)).await;
             "SOURCE_AUTO_POSITION = 1".into()
         };
-        let retries = if target.flavor.is_mariadb() { "" } else { ", SOURCE_RETRY_COUNT = 86400" };
+        let more = match target.flavor {
+            Flavor::MariaDb => "",
+            // No one has signed the source's certificate.
+            Flavor::MariaDb118 => ", SOURCE_SSL_VERIFY_SERVER_CERT = 0",
+            _ => ", SOURCE_RETRY_COUNT = 86400",
+        };
         self.command(&format!(
             "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {}, SOURCE_USER = 'root', \
-             SOURCE_CONNECT_RETRY = 1{retries}, {start}; START REPLICA",
+             SOURCE_CONNECT_RETRY = 1{more}, {start}; START REPLICA",
             source.port
         ))
         .await;

@@ -177,7 +177,7 @@ impl Server {
             .arg(format!("--tmpdir={}", self.home.path().join("tmp").display()))
             .arg(format!("--socket={}", self.socket().display()))
             .args([format!("--port={}", self.port), format!("--server-id={}", self.port)])
-            .args(self.flavor.plugin_option())
+            .args(self.flavor.path_options())
             .args(&self.options)
             .stdout(log.try_clone().expect("opening the log"))
             .stderr(log);

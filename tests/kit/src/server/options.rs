@@ -5,7 +5,7 @@ use crate::Flavor;
 /// The options that shape a data directory, so a template is made with them too.
 pub(super) fn storage(flavor: Flavor, extra: &[&str]) -> Vec<String> {
     let redo = match flavor {
-        Flavor::MySql57 | Flavor::MariaDb => "--innodb-log-file-size=32M",
+        Flavor::MySql57 | Flavor::MariaDb | Flavor::MariaDb118 => "--innodb-log-file-size=32M",
         _ => "--innodb-redo-log-capacity=32M",
     };
     let common = [
@@ -47,7 +47,7 @@ pub(super) fn running(flavor: Flavor, extra: &[&str]) -> Vec<String> {
         options.extend(["--log-bin=binlog", log_updates]);
     }
     match flavor {
-        Flavor::MariaDb => options.extend(["--binlog-format=ROW", "--slave-parallel-threads=2"]),
+        Flavor::MariaDb | Flavor::MariaDb118 => options.extend(["--binlog-format=ROW", "--slave-parallel-threads=2"]),
         Flavor::MySql57 => {
             options.extend(["--slave-parallel-workers=2", "--slave-parallel-type=LOGICAL_CLOCK"]);
             // Here ordered commits need the replica's own binlog.

@@ -51,7 +51,14 @@ pub(crate) fn cached(name: &str, initialise: impl FnOnce(&Path) -> io::Result<Pa
 fn initialise(flavor: Flavor, storage: &[String], work: &Path) -> io::Result<PathBuf> {
     let data = work.join("data");
     let mut command;
-    if flavor.is_mariadb() {
+    let mut input = Stdio::null();
+    if flavor == Flavor::MariaDb118 {
+        // Its mariadb-install-db would run programs that need newer libraries than the system's.
+        fs::create_dir(&data)?;
+        input = bootstrap_script(flavor, work)?.into();
+        command = Command::new(flavor.server_program());
+        command.args(["--no-defaults", "--bootstrap", "--user=root"]).args(flavor.path_options());
+    } else if flavor.is_mariadb() {
         command = Command::new(flavor.program("mariadb-install-db"));
         command.args(["--no-defaults", "--auth-root-authentication-method=normal"]);
         command.args(["--skip-test-db", "--skip-name-resolve"]);
@@ -63,12 +70,23 @@ fn initialise(flavor: Flavor, storage: &[String], work: &Path) -> io::Result<Pat
         command.arg(format!("--init-file={}", script.display()));
     }
     command.arg(format!("--datadir={}", data.display())).arg(format!("--tmpdir={}", work.display()));
-    let output = command.args(storage).stdin(Stdio::null()).output()?;
+    let output = command.args(storage).stdin(input).output()?;
     if !output.status.success() {
         let said = [output.stdout, output.stderr].concat();
         return Err(io::Error::other(format!("{command:?} failed:\n{}", String::from_utf8_lossy(&said))));
     }
     Ok(data)
+}
+
+/// What mariadb-install-db feeds the server, less the help texts.
+fn bootstrap_script(flavor: Flavor, work: &Path) -> io::Result<File> {
+    let mut script = String::from("CREATE DATABASE mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n");
+    for part in ["system_tables", "performance_tables", "system_tables_data", "sys_schema"] {
+        script += &fs::read_to_string(flavor.folder().join(format!("usr/share/mariadb/mariadb_{part}.sql")))?;
+    }
+    let path = work.join("bootstrap.sql");
+    fs::write(&path, script)?;
+    File::open(path)
 }
 
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
