@@ -21,5 +21,6 @@ pub use certificate::certificates;
 pub use flavor::Flavor;
 pub use load::Load;
 pub use pair::Pair;
+pub use replication::Replication;
 pub use server::Server;
 pub use wait::eventually;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Row, Value};
 
-use crate::{Flavor, Server};
+use crate::{Flavor, Replication, Server};
 
 pub struct Pair {
     pub source: Server,
@@ -52,6 +52,41 @@ impl Pair {
             .map(|(row, &copies)| format!("\nonly on the {}: {row:.500}", if copies > 0 { "source" } else { "target" }))
             .collect();
         assert!(surplus.is_empty(), "{table} differs in {} rows:{examples}", surplus.len());
+    }
+}
+
+/// Shorthands for the methods of [`Replication`].
+impl Pair {
+    pub fn replication(&self) -> Replication<'_> {
+        Replication { source: &self.source, target: &self.target }
+    }
+
+    pub async fn replicate(&self) {
+        self.replication().replicate().await;
+    }
+
+    pub async fn sync(&self) {
+        self.replication().sync().await;
+    }
+
+    pub async fn stop_applier(&self) {
+        self.replication().stop_applier().await;
+    }
+
+    pub async fn start_applier(&self) {
+        self.replication().start_applier().await;
+    }
+
+    pub async fn set_delay(&self, seconds: u32) {
+        self.replication().set_delay(seconds).await;
+    }
+
+    pub async fn assert_replica_healthy(&self) {
+        self.replication().assert_replica_healthy().await;
+    }
+
+    pub async fn replica_status(&self) -> BTreeMap<String, String> {
+        self.replication().replica_status().await
     }
 }
 

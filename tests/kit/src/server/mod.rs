@@ -6,6 +6,7 @@ pub(crate) mod process;
 pub(crate) mod template;
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::Mutex;
@@ -33,10 +34,28 @@ pub struct Server {
 impl Server {
     /// `extra_args` override the defaults. MariaDB takes `--gtid-mode=OFF` too, to replicate by file position.
     pub async fn start(flavor: Flavor, extra_args: &[&str]) -> Self {
+        let storage = options::storage(flavor, extra_args);
+        Self::start_in(flavor, extra_args, move || template::new_home(flavor, &storage)).await
+    }
+
+    /// A server on a copy of all the files of `original`, which restarts for it. On MySQL the two share a
+    /// `server_uuid`. Options are not inherited.
+    pub async fn clone_of(original: &Self, extra_args: &[&str]) -> Self {
+        original.stop().await;
+        let data = original.data_dir();
+        let clone = Self::start_in(original.flavor, extra_args, move || template::cloned_home(&data)).await;
+        original.start_again().await;
+        clone
+    }
+
+    async fn start_in(
+        flavor: Flavor,
+        extra_args: &[&str],
+        new_home: impl Fn() -> io::Result<TempDir> + Clone + Send + 'static,
+    ) -> Self {
         let mut clashes = 0;
         loop {
-            let storage = options::storage(flavor, extra_args);
-            let home = tokio::task::spawn_blocking(move || template::new_home(flavor, &storage))
+            let home = tokio::task::spawn_blocking(new_home.clone())
                 .await
                 .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
                 .unwrap_or_else(|error| panic!("cannot make a data directory for {flavor:?}: {error}"));

@@ -15,9 +15,21 @@ const ROOT_OVER_TCP: &str = "CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO 
 
 /// A private folder that holds a fresh data directory, `data`, and an empty `tmp`.
 pub(super) fn new_home(flavor: Flavor, storage: &[String]) -> io::Result<TempDir> {
-    let template = template(flavor, storage)?;
+    home_from(&template(flavor, storage)?)
+}
+
+/// As [`new_home`], from the data directory of a stopped server, with its UUID if it has one.
+pub(super) fn cloned_home(data: &Path) -> io::Result<TempDir> {
+    let home = home_from(data)?;
+    if data.join("auto.cnf").exists() {
+        fs::copy(data.join("auto.cnf"), home.path().join("data/auto.cnf"))?;
+    }
+    Ok(home)
+}
+
+fn home_from(data: &Path) -> io::Result<TempDir> {
     let home = scratch()?;
-    copy_tree(&template, &home.path().join("data"))?;
+    copy_tree(data, &home.path().join("data"))?;
     fs::create_dir(home.path().join("tmp"))?;
     Ok(home)
 }
