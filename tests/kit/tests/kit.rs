@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rowproof_testkit::{Applier, ApplierOptions, Flavor, Load, Pair, Server};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts};
+use rowproof_testkit::{Applier, ApplierOptions, Flavor, Load, Pair, Proxy, Server, Split, eventually};
 
 fn flavors(usual: Flavor) -> Vec<Flavor> {
     if std::env::var_os("RP_ALL_FLAVORS").is_some() { Flavor::ALL.into() } else { vec![usual] }
@@ -148,4 +150,71 @@ async fn floats_that_print_alike_differ() {
         server.run(&format!("CREATE DATABASE d; CREATE TABLE d.t (f FLOAT); INSERT INTO d.t VALUES ({value})")).await;
     }
     pair.assert_same_rows("d.t").await;
+}
+
+async fn through(proxy: &Proxy) -> Conn {
+    let url = format!("mysql://root@127.0.0.1:{}?prefer_socket=false&max_allowed_packet=99000000", proxy.port);
+    Conn::new(Opts::from_url(&url).unwrap()).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_splitter_routes_by_its_rule() {
+    // Who answers under each rule: the primary or the replica.
+    let steps = [
+        ("/* both */ SET @seen = 1", "ppp"),
+        ("SELECT '', REPEAT('x', 300); DO 1", "prp"),
+        ("SELECT * FROM `mysql`.db", "prr"),
+        ("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", "rrp"),
+        ("SAVEPOINT s; ROLLBACK TO s", "rrp"),
+        ("SET @other = 1", "ppp"),
+        ("DO 1", "rrp"),
+        ("ROLLBACK", "rrp"),
+        ("START TRANSACTION", "ppp"),
+        ("SELECT * FROM `mysql`.db", "ppr"),
+        ("SELECT 1", "ppp"),
+        ("COMMIT", "ppp"),
+        ("SELECT 1", "prp"),
+    ];
+    for flavor in flavors(Flavor::MariaDb) {
+        let Pair { source, target } = Pair::unrelated(flavor).await;
+        for (column, rule) in [Split::ReadOnlyTransactions, Split::Reads, Split::TableReads].into_iter().enumerate() {
+            let proxy = Proxy::splitting(&source, &target, rule);
+            let mut conn = through(&proxy).await;
+            for (sql, answerers) in steps {
+                let mut results = conn.query_iter(format!("{sql}; SELECT @@port * @seen")).await.unwrap();
+                let mut last = Vec::<mysql_async::Row>::new();
+                while !results.is_empty() {
+                    last = results.collect().await.unwrap();
+                }
+                let port = if answerers.as_bytes()[column] == b'p' { source.port } else { target.port };
+                assert_eq!(last[0].get(0), Some(port), "{rule:?}: {sql}");
+            }
+            assert!(conn.query_drop("SELECT nothing").await.is_err());
+            let long: Option<Vec<u8>> = conn.query_first("SELECT REPEAT('x', 17000000)").await.unwrap();
+            assert_eq!(long.unwrap().len(), 17_000_000);
+            assert_eq!(conn.exec_first("SELECT @@port", ()).await.unwrap(), Some(source.port));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_silenced_session_stays_open_on_the_server() {
+    let Pair { source, target } = Pair::unrelated(Flavor::MariaDb).await;
+    let proxy = Proxy::to(source.port);
+    let (mut trapped, mut other) = (through(&proxy).await, through(&proxy).await);
+    let sessions =
+        format!("SELECT COUNT(*) FROM information_schema.processlist WHERE id IN ({}, {})", trapped.id(), other.id());
+    proxy.silence_at("DATABASE lost");
+    tokio::select! {
+        answer = trapped.query_drop("CREATE DATABASE lost") => panic!("{answer:?}"),
+        () = eventually("a silence", async || proxy.silenced() == 1) => {}
+    }
+    other.query_drop("CREATE DATABASE lost").await.unwrap();
+    proxy.silence();
+    assert_eq!(proxy.silenced(), 2);
+    other.disconnect().await.unwrap();
+
+    proxy.redirect(target.port);
+    assert_eq!(through(&proxy).await.query_first("SELECT @@port").await.unwrap(), Some(target.port));
+    assert_eq!(source.value(&sessions).await, "2");
 }

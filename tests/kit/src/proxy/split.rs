@@ -1,0 +1,46 @@
+//! Which server a query goes to.
+
+/// What a splitter sends to the replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// A `START TRANSACTION ... READ ONLY`, and every query until that transaction ends.
+    ReadOnlyTransactions,
+    /// Those, and a SELECT outside a transaction, as MaxScale does.
+    Reads,
+    /// Only requests with ``SELECT`` and ``FROM ` `` in them, even inside a transaction, as a ProxySQL rule can.
+    TableReads,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Primary,
+    Replica,
+    Both,
+}
+
+impl Split {
+    /// `transaction` is where the client has one open.
+    pub(super) fn route(self, sql: &str, transaction: Option<Route>) -> Route {
+        let sql = sql.to_ascii_uppercase();
+        let first = past_comments(&sql).split(';').next().unwrap_or_default();
+        if first.starts_with("SET") {
+            return Route::Both;
+        }
+        let to_replica = match self {
+            Self::TableReads => sql.contains("SELECT") && sql.contains("FROM `"),
+            _ if transaction.is_some() => transaction == Some(Route::Replica),
+            Self::Reads if first.starts_with("SELECT") => true,
+            _ => first.starts_with("START TRANSACTION") && first.contains("READ ONLY"),
+        };
+        if to_replica { Route::Replica } else { Route::Primary }
+    }
+}
+
+fn past_comments(mut sql: &str) -> &str {
+    loop {
+        sql = sql.trim_start();
+        let comment = [("/*", "*/"), ("-- ", "\n"), ("#", "\n")].into_iter().find(|(start, _)| sql.starts_with(start));
+        let Some((_, end)) = comment else { return sql };
+        sql = sql.split_once(end).map_or("", |(_, rest)| rest);
+    }
+}
