@@ -23,6 +23,8 @@ static IS_ROOT: LazyLock<bool> =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     V12,
+    /// Debian's, which has pglogical.
+    V15,
     V18,
 }
 
@@ -31,6 +33,7 @@ impl Version {
     fn name(self) -> &'static str {
         match self {
             Self::V12 => "postgres-12",
+            Self::V15 => "postgres-15",
             Self::V18 => "postgres-18",
         }
     }
@@ -39,19 +42,15 @@ impl Version {
     pub(super) fn program(self, name: &str) -> PathBuf {
         let is_moved = env::var_os("RP_SERVERS").is_some_and(|folder| !folder.is_empty());
         let folder = if *IS_ROOT && !is_moved { "/var/cache/rowproof/servers".into() } else { servers_dir() };
-        let path = folder.join(self.name()).join("bin").join(name);
+        let prefix = if self == Self::V15 { "/usr/lib/postgresql/15".into() } else { folder.join(self.name()) };
+        let path = prefix.join("bin").join(name);
         assert!(path.is_file(), "{} is not installed (no {path:?}): scripts/test installs it", self.name());
         path
     }
 
     /// A program that works on the server's files.
     pub(super) fn command(self, name: &str, home: &Path) -> Command {
-        let mut command = Command::new(self.program(name));
-        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(home).stdin(Stdio::null());
-        if *IS_ROOT {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command
+        unprivileged(&self.program(name), home)
     }
 
     /// A private folder that holds a fresh data directory, `data`.
@@ -61,12 +60,15 @@ impl Version {
             hand_over(work)?;
             let options = "--pgdata=data --username=postgres --auth=trust --encoding=UTF8 --locale=C --wal-segsize=1";
             // With no page checksums, a test can damage a standby's files.
-            let plain = (self != Self::V12).then_some("--no-data-checksums");
+            let plain = (self == Self::V18).then_some("--no-data-checksums");
             succeed(self.command("initdb", work).args(options.split(' ')).arg("--no-sync").args(plain))?;
             Ok(work.join("data"))
         })?;
         let home = scratch()?;
         copy_tree(&template, &home.path().join("data"))?;
+        if self == Self::V15 {
+            allow_pglogical(&home.path().join("data/postgresql.conf"))?;
+        }
         hand_over(home.path())?;
         self.renumber(home.path())?;
         Ok(home)
@@ -79,6 +81,25 @@ impl Version {
         control.write_all_at(&(rand::random::<u64>() >> 1).to_ne_bytes(), 0)?;
         succeed(self.command("pg_resetwal", home).args(["--force", "--wal-segsize=1", "data"]))
     }
+}
+
+/// Later minor releases load only the output plugins on a list. Earlier ones would not start with that setting.
+fn allow_pglogical(settings: &Path) -> io::Result<()> {
+    let text = fs::read_to_string(settings)?;
+    if text.contains("output_plugin_libraries") {
+        fs::write(settings, text + "output_plugin_libraries = 'pgoutput, test_decoding, pglogical_output'\n")?;
+    }
+    Ok(())
+}
+
+/// A command for the account that runs the server.
+pub(super) fn unprivileged(program: &Path, home: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(home).stdin(Stdio::null());
+    if *IS_ROOT {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
 }
 
 /// Makes a file or a tree private to the account that runs the server.

@@ -1,22 +1,31 @@
 //! Streaming standbys and logical subscriptions.
 
-use super::install::{hand_over, succeed};
+use tempfile::TempDir;
+
+use super::install::{Version, hand_over, succeed};
 use super::server::Postgres;
 use crate::server::template::scratch;
 
 impl Postgres {
     /// A new hot standby of this server, which uses no slot.
     pub async fn standby(&self, settings: &[&str]) -> Self {
-        let keeps = if self.version == super::Version::V12 { "wal_keep_segments" } else { "wal_keep_size" };
+        let keeps = if self.version == Version::V12 { "wal_keep_segments" } else { "wal_keep_size" };
         self.run(&format!("ALTER SYSTEM SET {keeps} = 256")).await;
         self.run("SELECT pg_reload_conf()").await;
-        let home = scratch().and_then(|home| hand_over(home.path()).map(|()| home)).expect("a folder");
-        let mut backup = self.version.command("pg_basebackup", home.path());
-        backup.args(["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]);
-        succeed(backup.args(["--dbname", &self.url()])).unwrap_or_else(|error| panic!("{error}"));
+        let home = self.base_backup(&["--write-recovery-conf"]);
         let standby = Self::start_in(self.version, home, settings).await;
         standby.until("SELECT status = 'streaming' FROM pg_stat_wal_receiver").await;
         standby
+    }
+
+    /// A private folder that holds a copy of the data directory, `data`.
+    pub(super) fn base_backup(&self, options: &[&str]) -> TempDir {
+        let home = scratch().and_then(|home| hand_over(home.path()).map(|()| home)).expect("a folder");
+        let mut backup = self.version.command("pg_basebackup", home.path());
+        backup.args(["--pgdata=data", "--checkpoint=fast", "--no-sync"]).args(options);
+        backup.args((self.version != Version::V12).then_some("--no-manifest"));
+        succeed(backup.args(["--dbname", &self.url()])).unwrap_or_else(|error| panic!("{error}"));
+        home
     }
 
     /// Copies the source's schema, subscribes to all its tables as `sub`, and waits for their first copy.

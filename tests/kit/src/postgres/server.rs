@@ -1,9 +1,10 @@
 //! One private server.
 
 use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Output;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tempfile::TempDir;
@@ -16,7 +17,7 @@ use crate::server::port::Port;
 use crate::server::process::Process;
 use crate::wait::{DEADLINE, POLL, eventually, in_time};
 
-const SETTINGS: &str = "listen_addresses=127.0.0.1 fsync=off full_page_writes=off shared_buffers=32MB autovacuum=off \
+const SETTINGS: &str = "fsync=off full_page_writes=off shared_buffers=32MB autovacuum=off \
     wal_level=logical dynamic_shared_memory_type=mmap timezone=UTC password_encryption=scram-sha-256 \
     wal_retrieve_retry_interval=100ms";
 
@@ -28,11 +29,13 @@ const ACCESS: &str = "local all postgres trust\nlocal all all md5\nhost all,repl
 pub struct Postgres {
     pub version: Version,
     pub port: u16,
+    pub(super) host: Ipv4Addr,
     settings: Vec<String>,
     // Fields drop in this order: the process goes before its files and its port.
     process: Mutex<Option<Process>>,
     home: TempDir,
-    _port: Port,
+    /// Shared with its clones.
+    claim: Arc<Port>,
 }
 
 impl Postgres {
@@ -51,9 +54,27 @@ impl Postgres {
     }
 
     pub(super) async fn start_in(version: Version, home: TempDir, settings: &[&str]) -> Self {
-        let port = Port::claim();
         let settings = SETTINGS.split(' ').chain(settings.iter().copied()).map(|pair| format!("--{pair}")).collect();
-        let server = Self { version, port: port.number, settings, process: Mutex::new(None), home, _port: port };
+        Self::start_at(version, home, settings, Ipv4Addr::LOCALHOST, Arc::new(Port::claim())).await
+    }
+
+    /// A copy of a primary that is one too, with the same system identifier, settings and port number, but on
+    /// another loopback address such as 127.0.0.2.
+    pub async fn clone_on(&self, host: &str) -> Self {
+        let address = host.parse().ok().filter(|address: &Ipv4Addr| address.is_loopback() && *address != self.host);
+        let address = address.unwrap_or_else(|| panic!("{host} is not another loopback address"));
+        let home = self.base_backup(&[]);
+        Self::start_at(self.version, home, self.settings.clone(), address, self.claim.clone()).await
+    }
+
+    async fn start_at(
+        version: Version,
+        home: TempDir,
+        settings: Vec<String>,
+        host: Ipv4Addr,
+        claim: Arc<Port>,
+    ) -> Self {
+        let server = Self { version, port: claim.number, host, settings, process: Mutex::new(None), home, claim };
         server.start_again().await;
         server
     }
@@ -65,7 +86,7 @@ impl Postgres {
     pub fn url_as(&self, user: &str, password: &str) -> String {
         let colon = if password.is_empty() { "" } else { ":" };
         let (user, password) = (percent_encode(user), percent_encode(password));
-        format!("postgres://{user}{colon}{password}@127.0.0.1:{}/postgres", self.port)
+        format!("postgres://{user}{colon}{password}@{}:{}/postgres", self.host, self.port)
     }
 
     /// It also holds the socket.
@@ -129,8 +150,8 @@ impl Postgres {
     /// A client program, aimed at this server.
     pub fn tool(&self, name: &str) -> Command {
         let mut command = Command::new(self.version.program(name));
-        command.env_clear().envs([("PGHOST", "127.0.0.1"), ("PGUSER", "postgres"), ("PGDATABASE", "postgres")]);
-        command.env("PGPORT", self.port.to_string()).kill_on_drop(true);
+        command.env_clear().envs([("PGUSER", "postgres"), ("PGDATABASE", "postgres")]);
+        command.env("PGHOST", self.host.to_string()).env("PGPORT", self.port.to_string()).kill_on_drop(true);
         command
     }
 
@@ -144,7 +165,8 @@ impl Postgres {
     pub async fn start_again(&self) {
         let log = File::options().create(true).append(true).open(self.log_path()).expect("opening the log");
         let mut command = self.version.command("postgres", self.home());
-        command.args(["-D", "data", "-p", &self.port.to_string(), "-k"]).arg(self.home()).args(&self.settings);
+        command.args(["-D", "data", "-h", &self.host.to_string(), "-p", &self.port.to_string()]);
+        command.arg("-k").arg(self.home()).args(&self.settings);
         command.stdout(log.try_clone().expect("opening the log")).stderr(log);
         *self.process.lock().unwrap() = Some(Process::spawn(&mut command, self.home()));
         in_time(async || self.with_process(Process::has_exited) || self.connect("postgres").await.is_ok()).await;
