@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use check::{Journal, Resumption, Spool, Survey, TableResult};
 use engines::Dialect;
-use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, lock};
+use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
 
 use crate::report::{Report, TableReport};
 use crate::script::Script;
@@ -57,9 +57,30 @@ impl Recorder {
             let state = (!afresh).then(|| earlier.remove(&job.name)).flatten().unwrap_or_default();
             tables.insert(job.name.clone(), TableState { report: None, findings: None, ..state });
         }
+        // A table that this run planned and that is gone has no verdict, and must not just leave the report.
+        let is_own = lock(&self.run).report.only_failed.is_none();
+        let is_open = |_: &TableName, state: &mut TableState| {
+            is_own
+                && state
+                    .report
+                    .as_ref()
+                    .is_none_or(|report| report.differing() > 0 || report.verdict == Verdict::Undecided)
+        };
+        let is_surveyed = |name: &TableName| {
+            tables.contains_key(name)
+                || survey.objects.iter().chain(&survey.blind_spots).any(|entry| entry.name == *name)
+        };
+        let gone: Vec<_> = earlier.extract_if(.., |name, state| is_open(name, state) && !is_surveyed(name)).collect();
         self.save_run();
         self.save(|store, run| earlier.keys().try_for_each(|name| store.remove_table(run, name)));
         self.save(|store, run| store.save_names(run, tables.keys()));
+        for (name, _) in gone {
+            let report = TableReport::of(&TableResult::gone(&name, &name), self.dialects);
+            self.save(|store, run| {
+                store.remove_table(run, &name).and_then(|()| store.save_table(run, &name, &report, None))
+            });
+            tables.insert(name, TableState { report: Some(report), ..TableState::default() });
+        }
         tables.iter().filter_map(|(name, state)| Some((name.clone(), state.resumption()?))).collect()
     }
 

@@ -43,6 +43,9 @@ pub struct GateAnswer {
     pub verified_through: Option<Through>,
     /// What narrows the verdict's meaning, such as `--part`.
     pub qualifiers: Vec<String>,
+    /// What the verdict takes on trust.
+    #[serde(default)]
+    pub assumes: Vec<String>,
     /// A line on each of the first tables that are not consistent.
     pub tables: Vec<String>,
 }
@@ -107,13 +110,14 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
         format!("{}: {}: {}", table.name, table.verdict().name(), why.join("; "))
     };
     let late = format!("not all changes up to the source's present position were verified within {timeout:?}");
-    let verdict = Outcome::from(verdict);
+    let (verdict, report) = (Outcome::from(verdict), (site.view)().report);
     Json(GateAnswer {
         format: 1,
         verdict,
         reason: status.trouble.clone().or((verdict == Outcome::Incomplete).then_some(late)),
         verified_through: status.verified.as_ref().map(|mark| Through::of(mark.point.as_ref(), mark.time)),
-        qualifiers: (site.view)().report.qualifiers(),
+        qualifiers: report.qualifiers(),
+        assumes: report.assumes,
         tables: failed.map(line).collect(),
     })
     .into_response()

@@ -34,7 +34,10 @@ pub struct Chunker {
     part: Option<Part>,
     /// The share of chunks to take, and the credit towards the next one.
     sample: Option<(f64, f64)>,
-    has_yielded: bool,
+    /// A chunk with rows has been taken.
+    has_rows: bool,
+    /// The last chunk that the sample left out. It has rows.
+    skipped: Option<Span>,
     is_shared: bool,
 }
 
@@ -66,18 +69,28 @@ impl Chunker {
             todo: todo.into(),
             part: part.filter(|_| Part::stripes_by_integer(plan)),
             sample: sample.filter(|_| plan.ordered).map(|sample| (sample.percent / 100.0, start(sample.seed))),
-            has_yielded: false,
+            has_rows: false,
+            skipped: None,
             is_shared: part.is_some(),
         }
     }
 
     /// What has not been cut yet.
     pub fn rest(&self) -> Vec<Span> {
-        self.todo.iter().cloned().collect()
+        self.todo.iter().chain(self.owed()).cloned().collect()
     }
 
     pub fn is_done(&self) -> bool {
-        self.todo.is_empty()
+        self.todo.is_empty() && self.owed().is_none()
+    }
+
+    pub fn has_skipped(&self) -> bool {
+        self.skipped.is_some()
+    }
+
+    /// No table passes with none of its rows read.
+    fn owed(&self) -> Option<&Span> {
+        self.skipped.as_ref().filter(|_| self.todo.is_empty() && !self.has_rows)
     }
 
     /// After an error, it can be called again.
@@ -89,14 +102,24 @@ impl Chunker {
                 Some(part) => self.cut_in_stripe(span, part).await?,
                 None => self.cut(span).await?,
             };
+            // An empty chunk is no sample, and costs nothing. Only one with no upper bound can be empty.
+            let is_empty = match chunk.as_ref().filter(|chunk| chunk.upper.is_none()) {
+                Some(chunk) if self.sample.is_some() && !self.has_rows => {
+                    self.sides[0].boundary(&self.plan.source, chunk, 1).await?.is_none()
+                }
+                _ => false,
+            };
             self.todo.pop_front();
             rest.into_iter().for_each(|rest| self.todo.push_front(rest));
-            if chunk.is_some() && (is_owed || self.is_sampled()) {
-                self.has_yielded = true;
+            if chunk.is_some() && (is_empty || is_owed || self.is_sampled()) {
+                self.has_rows |= !is_empty;
                 return Ok(chunk);
             }
+            self.skipped = chunk.or(self.skipped.take());
         }
-        Ok(None)
+        let owed = self.owed().cloned();
+        self.has_rows = true;
+        Ok(owed)
     }
 
     fn is_sampled(&mut self) -> bool {
@@ -104,8 +127,7 @@ impl Chunker {
         *credit += *share;
         let is_due = *credit >= 1.0;
         *credit = credit.fract();
-        // No table passes unread.
-        is_due || (self.todo.is_empty() && !self.has_yielded)
+        is_due
     }
 
     async fn cut(&self, span: Span) -> Result<(Option<Span>, Option<Span>)> {

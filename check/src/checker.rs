@@ -11,6 +11,7 @@ use proto::{Cell, ErrorKind, Plan, Point, Position, Result, TableName, View, loc
 use replayer::{Fence, FenceKind, Follower, Window};
 use tokio::sync::Semaphore;
 
+use crate::facts::{self, Guard, Indexes};
 use crate::side::Side;
 use crate::{Context, FenceChoice, Observer, Preflight, Settings, Survey};
 
@@ -22,11 +23,14 @@ pub struct Checker {
     pub link: Link,
     pub(crate) method: &'static str,
     notes: Vec<String>,
+    assumes: Vec<String>,
     start: Option<Point>,
     pub(crate) selection: Selection,
     pub(crate) source: Side,
     pub(crate) target: Side,
     pub(crate) fence: Fence,
+    pub(crate) guard: Guard,
+    pub(crate) indexes: Indexes,
     pub(crate) follower: Option<Arc<Follower>>,
     pub(crate) ledger: Option<Builtin>,
     pub(crate) throttle: Throttle,
@@ -67,13 +71,11 @@ impl Checker {
             None => None,
         };
         let fence = preflight.fence(&decision).await?;
+        let assumes = facts::assumptions(preflight.facts(fence));
         let Preflight { settings, link, follower, survey, selection } = preflight;
         let fence = match (fence, &link.replica, &decision.ledger) {
             (FenceChoice::Replica, Ok(replica), _) => FenceKind::Replica(replica.clone()),
-            (FenceChoice::Row, _, Some(ledger)) => {
-                let early = settings.recheck_interval.saturating_mul(settings.rechecks).min(settings.max_lag);
-                FenceKind::Row(ledger.clone(), early)
-            }
+            (FenceChoice::Row, _, Some(ledger)) => FenceKind::Row(ledger.clone(), settings.row_fence_slack()),
             _ => FenceKind::None,
         };
         let fence = Fence::new(fence, link.clock.clone().ok(), settings.max_lag);
@@ -82,6 +84,9 @@ impl Checker {
         let checker = Self {
             method: decision.method(),
             notes: [notes, survey.notes.clone()].concat(),
+            assumes,
+            guard: Guard::new(&settings),
+            indexes: Indexes::default(),
             start: fence.barrier().await?,
             source: Side::new(&link.source, settings.threads),
             target: Side::new(&link.target, settings.threads),
@@ -118,7 +123,9 @@ impl Checker {
             method: self.method,
             fence: self.fence.name(),
             servers: [&self.link.source, &self.link.target].map(|server| server.identity().clone()),
+            are_two: !self.link.same_server,
             notes: self.notes.clone(),
+            assumes: self.assumes.clone(),
             start: self.start.clone(),
         }
     }

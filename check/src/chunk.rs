@@ -37,6 +37,7 @@ impl TableCheck {
             ..Checked::default()
         };
         let (mut rest, mut turn, mut piece_rows, mut failures) = (Some(span.clone()), Some(turn), None, 0);
+        let can_split = self.plan.source.index.is_some() || self.plan.target.index.is_some();
         while let Some(span) = rest.clone() {
             let attempt = async {
                 let (piece, after) = self.first_piece(span, piece_rows).await?;
@@ -46,6 +47,11 @@ impl TableCheck {
                 Ok((piece, after)) => {
                     self.absorb(&mut whole, piece)?;
                     (rest, failures) = (after, 0);
+                }
+                // What no index splits is tried once more, in case it was the connection that fell silent.
+                Err(error) if error.kind == ErrorKind::Slow && !can_split && piece_rows.is_none() => {
+                    self.checker.observer.error(&error);
+                    piece_rows = Some(1);
                 }
                 Err(error) if error.kind == ErrorKind::Slow && piece_rows != Some(1) => {
                     self.checker.observer.error(&error);
@@ -123,7 +129,11 @@ impl TableCheck {
         self.settle_batch(look, batch, checked, &mut lost).await?;
         match self.still_listed(span, lost).await? {
             0 => {}
-            rows => checked.leave_open(rows, "rows cannot be found by their converted keys. Give another --key".into()),
+            rows => checked.leave_open(
+                rows,
+                "rows cannot be found by their converted keys, or are in the wrong partition. Give another --key"
+                    .into(),
+            ),
         }
         Ok(())
     }
@@ -147,7 +157,7 @@ impl TableCheck {
     ) -> Result<bool> {
         let (checker, plan) = (&self.checker, &self.plan);
         let is_filtered_out = plan.source.filter.is_some() && group.source.count != group.target.count;
-        if !plan.exact_hashes || is_filtered_out || group.source.count.max(group.target.count) > 1 {
+        if !plan.exact_hashes || !look.is_level || is_filtered_out || group.source.count.max(group.target.count) > 1 {
             return Ok(false);
         }
         match checker.follower.as_ref().filter(|_| !plan.source.table.unlogged && look.touched.overflow.is_none()) {

@@ -18,7 +18,6 @@ use replayer::Follower;
 use crate::changed::tally;
 use crate::retry::is_fatal;
 use crate::settle::Ruling;
-use crate::survey::survey;
 use crate::{Checker, Job, Journal, Scope, Settings, Spool, TableResult};
 
 /// Rounds that are hardly shorter than the best so far, before the phase gives up on getting closer.
@@ -212,7 +211,7 @@ impl Increments {
             return Ok(Vec::new());
         }
         self.surveyed = checker.retrying(|| checker.pass_fence()).await?;
-        let now = checker.retrying(|| survey(&checker.settings, &checker.selection, &checker.link, false)).await?;
+        let now = checker.retrying(|| checker.survey()).await?;
         self.objects = Some((now.objects, Instant::now()));
         let mut jobs = now.jobs;
         jobs.retain(|job| names.remove(&job.name) || !self.known.contains(&job.name));

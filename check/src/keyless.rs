@@ -50,7 +50,7 @@ impl TableCheck {
         for looks in 1.. {
             let mut round = self.round(span, &look, groups, earlier.as_ref(), first).await?;
             let counts = round.checked.result.counts;
-            if counts.differing() > 0 && !checker.target_is_moving(&look.ticket).await? {
+            if counts.differing() > 0 && !checker.may_report(&look.ticket, false).await? {
                 (round.waiting, round.wait) = (1, Duration::from_secs(1));
             }
             strikes += u32::from(round.is_unsure);

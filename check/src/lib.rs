@@ -6,6 +6,7 @@ mod changed;
 mod checker;
 mod chunk;
 mod counters;
+pub mod facts;
 mod incremental;
 mod keyless;
 mod listing;

@@ -35,6 +35,8 @@ pub struct Look {
     /// L and H.
     pub start: Position,
     pub end: Position,
+    /// The target had nothing that the source lacked at H.
+    pub is_level: bool,
     /// P.
     pub ticket: Ticket,
     pub source_read: Instant,
@@ -65,6 +67,12 @@ impl TableCheck {
         tokio::time::sleep(patience).await;
         let target_read = Instant::now();
         let mut target = self.read(&checker.target, &plan.target, &slices, depth).await?;
+        // Where rows are judged on this look alone, H must come after all that a target which is ahead has shown.
+        let mut is_level = checker.link.leads.is_empty();
+        if !is_level && source.sum != target.sum && (plan.keyless() || self.has_enough_rows()) {
+            checker.guard.await_source(&checker.link, true).await?;
+            is_level = true;
+        }
         let end = checker.fence.end().await?;
         if plan.ordered {
             self.sizer.observe(source.sum.count, source.took.max(target.took));
@@ -90,6 +98,7 @@ impl TableCheck {
             touched,
             start,
             end,
+            is_level,
             ticket,
             source_read,
             target_read,

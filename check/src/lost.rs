@@ -1,5 +1,6 @@
-//! A key that is converted for the comparison may not lead back to its row. Such a row is then found on neither
-//! side, as one that has been deleted is, and only a second listing tells the two apart.
+//! A key that is converted for the comparison may not lead back to its row, nor may one whose row is in the wrong
+//! partition. Such a row is then found on neither side, as one that has been deleted is, and only a second listing
+//! tells the two apart.
 
 use std::collections::HashSet;
 
@@ -20,7 +21,7 @@ impl TableCheck {
         for (at, (side, view)) in self.sides().into_iter().enumerate() {
             let is_listed = |group: &&&Group| [group.source, group.target][at].count > 0;
             let keys: Vec<Key> = cleared.iter().filter(is_listed).map(|group| group.key.clone()).collect();
-            if converts_keys(view) && !keys.is_empty() {
+            if may_lose_rows(view) && !keys.is_empty() {
                 let found = side.hashes(view, &keys).await?;
                 lost.0[at].extend(keys);
                 self.strike_off(found, &mut lost.0[at])?;
@@ -58,7 +59,9 @@ impl TableCheck {
     }
 }
 
-fn converts_keys(view: &View) -> bool {
+fn may_lose_rows(view: &View) -> bool {
     let mut keys = view.fields.iter().enumerate().take(view.key_len);
-    keys.any(|(at, field)| view.column(at).kind != Some(field.kind) || !field.leniency.is_strict())
+    !view.table.partitions.is_empty()
+        || view.avoids_indexes
+        || keys.any(|(at, field)| view.column(at).kind != Some(field.kind) || !field.leniency.is_strict())
 }

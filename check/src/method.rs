@@ -7,6 +7,7 @@ use engines::{Ledger, Link, Manners, Resume};
 use proto::{ErrorKind, Result};
 use replayer::Follower;
 
+use crate::facts::{self, Fact, Standing};
 use crate::survey::{Survey, survey};
 use crate::{FenceChoice, Method, Settings};
 
@@ -97,6 +98,11 @@ impl Preflight {
             }
             _ => Ok(decision),
         }
+    }
+
+    /// What a verdict behind this fence would rest on.
+    pub fn facts(&self, fence: FenceChoice) -> Vec<(Fact, Standing)> {
+        facts::list(&self.link, self.follower.clone().map(drop), fence, &self.settings)
     }
 
     /// The fence for a decision. It is final only once the checksum tables exist.

@@ -24,8 +24,12 @@ pub struct Context {
     pub fence: &'static str,
     /// The source and the target.
     pub servers: [Identity; 2],
+    /// They are not one server.
+    pub are_two: bool,
     /// Why this method, and what could not be used.
     pub notes: Vec<String>,
+    /// What the verdict takes on trust.
+    pub assumes: Vec<String>,
     /// Every chunk is read after this point.
     pub start: Option<Point>,
 }
@@ -40,7 +44,12 @@ pub struct TableResult {
     pub skipped: Option<String>,
     /// Why it has no verdict, beyond what its chunks say.
     pub undecided: Option<String>,
+    /// Why nobody can vouch for it, although all its rows have been read.
+    pub defect: Option<String>,
     pub structure: Vec<StructureDiff>,
+    /// What its verdict takes on trust, and what else the operator should know.
+    pub assumes: Vec<String>,
+    pub notes: Vec<String>,
     /// In the order in which they were cut.
     pub chunks: Vec<ChunkResult>,
     /// The first of the differing rows.
@@ -52,10 +61,16 @@ impl TableResult {
         Self { name: name.clone(), target_name: target_name.clone(), ..Self::default() }
     }
 
+    /// For a table that left the source before it had a verdict. What was wrong with it may live on under another name.
+    pub fn gone(name: &TableName, target_name: &TableName) -> Self {
+        let undecided = Some("it was dropped or renamed during the check. Check again".into());
+        Self { undecided, ..Self::of(name, target_name) }
+    }
+
     pub fn verdict(&self) -> Verdict {
         let own = [
             (self.skipped.is_some(), Verdict::Skipped),
-            (self.undecided.is_some(), Verdict::Undecided),
+            (self.undecided.is_some() || self.defect.is_some(), Verdict::Undecided),
             (self.structure.iter().any(|diff| !diff.waived), Verdict::Inconsistent),
         ];
         let own = own.into_iter().filter(|(holds, _)| *holds).map(|(_, verdict)| verdict);
@@ -64,7 +79,7 @@ impl TableResult {
 
     pub fn reason(&self) -> Option<&str> {
         let of_chunks = || self.chunks.iter().find_map(|chunk| chunk.reason.as_deref());
-        self.undecided.as_deref().or(self.skipped.as_deref()).or_else(of_chunks)
+        self.undecided.as_deref().or(self.skipped.as_deref()).or_else(of_chunks).or(self.defect.as_deref())
     }
 
     pub fn counts(&self) -> Counts {

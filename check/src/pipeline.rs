@@ -89,17 +89,22 @@ impl TableCheck {
             }
             Result::<()>::Ok(())
         };
-        tokio::try_join!(cutting, collecting).map(drop)
+        let (has_skipped, ()) = tokio::try_join!(cutting, collecting)?;
+        if has_skipped && result.chunks.iter().all(|chunk| chunk.source_rows + chunk.target.count == 0) {
+            result.undecided = Some("the sample met none of its rows. Raise --sample".into());
+        }
+        Ok(())
     }
 
-    /// Sends every chunk of the table to `done`: read, or with the reason why not.
+    /// Sends every chunk of the table to `done`: read, or with the reason why not. Returns whether a sample has left
+    /// any out.
     async fn cut(
         self: &Arc<Self>,
         kept: Vec<ChunkResult>,
         mut chunkers: [Chunker; 2],
         pace: Duration,
         done: mpsc::UnboundedSender<Done>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let checker = &self.checker;
         let uncut = |chunkers: &[Chunker; 2]| [chunkers[0].rest(), chunkers[1].rest()].concat();
         let (mut tasks, mut number, mut failures) = (JoinSet::new(), 0, 0);
@@ -162,7 +167,7 @@ impl TableCheck {
             self.record(&result).await?;
             drop(done.send((Checked { result, ..Checked::default() }, rest[at + 1..].to_vec())));
         }
-        Ok(())
+        Ok(chunkers[1].has_skipped())
     }
 
     /// Waits, with no snapshot open, until production and the limits allow `rows` more.

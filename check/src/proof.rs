@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use proto::{ErrorKind, Result, Row, Value, lock};
 use replayer::Ticket;
 
-use crate::Checker;
+use crate::{Checker, FenceChoice};
 
 const FIRST_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -33,24 +33,52 @@ impl Checker {
     pub(crate) async fn has_outlasted_lag(&self, since: Instant) -> Result<bool> {
         let ticket = self.fence.ticket().await?;
         let rest = self.slack(&ticket).saturating_sub(since.elapsed());
-        if rest.is_zero() && self.target_is_moving(&ticket).await? {
+        if rest.is_zero() && self.may_report(&ticket, false).await? {
             return Ok(true);
         }
         tokio::time::sleep((since.elapsed() / 2).min(rest).max(FIRST_PATIENCE)).await;
         Ok(false)
     }
 
-    /// With no fence, a stopped task looks like damage. So before a conviction, the target must show one of the
-    /// source's recent writes, if there were any. False if it is too early to tell; `ErrorKind::Lag` if not.
-    pub(crate) async fn target_is_moving(&self, ticket: &Ticket) -> Result<bool> {
-        let Some(follower) = self.follower.as_ref().filter(|_| ticket.is_blind() && self.settings.rechecks > 0) else {
+    /// The last step before a difference counts. False if it is too early to tell; `ErrorKind::Lag` if the target may
+    /// just be behind. With `hasty`, the target has already shown that it is not.
+    pub(crate) async fn may_report(&self, ticket: &Ticket, hasty: bool) -> Result<bool> {
+        let [source, target] = self.guard.roles(&self.link).await?;
+        if self.settings.rechecks == 0 || hasty {
             return Ok(true);
+        }
+        let unsure = |why: String| {
+            ErrorKind::Lag
+                .because(format!("rows differ, and may be on their way: {why}. If none are, add --fence none"))
         };
+        if let Some(why) = self.fence.unproved() {
+            return Err(unsure(format!("target: {why}")));
+        }
+        if !ticket.is_blind() {
+            return Ok(true);
+        }
+        if let Some(is_moving) = self.target_is_moving().await? {
+            return Ok(is_moving);
+        }
+        // Whatever the target replicates from may be fed by the source.
+        let delay = (target.delay >= self.settings.max_lag && !target.delay.is_zero())
+            .then(|| format!("it applies changes with a delay of {:?}", target.delay));
+        let upstream = source.unread.filter(|_| self.link.target_replicates()).map(|why| format!("source: {why}"));
+        match target.stopped.or(delay).map(|why| format!("target: {why}")).or(upstream) {
+            Some(why) if self.settings.fence == FenceChoice::Auto => Err(unsure(why)),
+            _ => Ok(true),
+        }
+    }
+
+    /// With no fence, a stopped task looks like damage. So the target must show one of the source's recent writes.
+    /// `None` if none is known, false if it is too early to tell, and `ErrorKind::Lag` if it shows none.
+    async fn target_is_moving(&self) -> Result<Option<bool>> {
+        let Some(follower) = &self.follower else { return Ok(None) };
         let max_lag = self.settings.max_lag;
         let witnesses = follower.witnesses();
-        let Some(oldest) = witnesses.first().map(|witness| witness.written) else { return Ok(true) };
+        let Some(oldest) = witnesses.first().map(|witness| witness.written) else { return Ok(None) };
         if lock(&self.sign_of_life).is_some_and(|written| written >= oldest || written.elapsed() < 2 * max_lag) {
-            return Ok(true);
+            return Ok(Some(true));
         }
         for witness in &witnesses {
             let Some(plan) = self.plan(&witness.table) else { continue };
@@ -59,14 +87,14 @@ impl Checker {
                 Ok((source, target))
                     if !source.is_empty() && source.iter().map(contents).eq(target.iter().map(contents)) =>
                 {
-                    return Ok(true);
+                    return Ok(Some(true));
                 }
                 Err(error) if error.kind == ErrorKind::Transient => return Err(error),
                 _ => {}
             }
         }
         if oldest.elapsed() < max_lag {
-            return Ok(false);
+            return Ok(Some(false));
         }
         Err(ErrorKind::Lag.because(format!(
             "the target shows none of the source's recent writes: its replication is stopped, or more than {max_lag:?} \

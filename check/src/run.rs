@@ -1,6 +1,6 @@
 //! One pass over all tables.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
@@ -57,11 +57,20 @@ impl Checker {
         )
         .await?;
         let mut increments = Increments::open(self, &jobs).filter(|_| is_whole);
+        let (planned, mut is_any_gone) = (jobs.iter().map(|job| job.name.clone()).collect::<HashSet<_>>(), false);
         let note = |name: &TableName, result: Option<&TableResult>| {
+            is_any_gone |= result.is_none();
             increments.iter_mut().for_each(|increments| increments.note(name, result));
         };
         if self.check_tables(jobs, from, &journal, note).await?.is_break() {
             return Ok(None);
+        }
+        // A table that is gone may be there under another name. The incremental phase finds those by itself.
+        if is_any_gone && increments.is_none() {
+            let jobs = self.new_jobs(&planned).await?;
+            if self.check_tables(jobs, HashMap::new(), &journal, |_, _| ()).await?.is_break() {
+                return Ok(None);
+            }
         }
         let mut caught_up = None;
         if let Some(increments) = &mut increments {
@@ -97,13 +106,19 @@ impl Checker {
                     Arc::new(move |plan: &Plan, chunk: &ChunkResult, uncut: &[Span]| journal.chunk(plan, chunk, uncut));
                 let work =
                     Work { from: from.remove(&job.name), recorded: true, on_chunk: Some(on_chunk), ..Work::default() };
-                tasks.spawn(async move { Ok((job.name.clone(), checker.check_table(job, work).await?)) });
+                tasks.spawn(async move { Ok((job.clone(), checker.check_table(job, work).await?)) });
             }
             let Some(task) = tasks.join_next().await else { return Ok(ControlFlow::Continue(())) };
-            let (name, outcome) = joined(task)?;
-            note(&name, outcome.as_ref().map(|(result, _)| result));
+            let (job, outcome) = joined(task)?;
+            note(&job.name, outcome.as_ref().map(|(result, _)| result));
             match outcome {
-                None => journal.dropped(&name)?,
+                None if job.is_on_source => {
+                    let result = TableResult::gone(&job.name, &job.target_name);
+                    self.conclude(self.new_attempt(&job.name), &result).await?;
+                    journal.dropped(&job.name)?;
+                    journal.table(result, Spool::default())?;
+                }
+                None => journal.dropped(&job.name)?,
                 Some((result, diffs)) => {
                     let verdict = result.verdict();
                     journal.table(result, diffs)?;
@@ -113,6 +128,21 @@ impl Checker {
                 }
             }
         }
+    }
+
+    /// The selected tables that there are now, beyond those that were planned.
+    async fn new_jobs(&self, planned: &HashSet<TableName>) -> Result<Vec<Job>> {
+        let find = || async {
+            let position = self.pass_fence().await?;
+            let mut jobs = self.survey().await?.jobs;
+            jobs.retain(|job| !planned.contains(&job.name));
+            for job in &jobs {
+                self.switch_to(&job.name, Some(job), position).await?;
+            }
+            Ok(jobs)
+        };
+        // The run is incomplete with them or without.
+        self.retrying(find).await.or_else(|error| if is_fatal(&error) { Err(error) } else { Ok(Vec::new()) })
     }
 
     pub(crate) async fn announce(&self, tables: Vec<TableName>) -> Result<()> {

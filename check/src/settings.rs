@@ -95,4 +95,9 @@ impl Settings {
     pub(crate) fn rows_kept(&self) -> usize {
         self.row_cap.max(100)
     }
+
+    /// How much earlier than a write before it parallel appliers are taken to bring a heartbeat row.
+    pub(crate) fn row_fence_slack(&self) -> Duration {
+        self.recheck_interval.saturating_mul(self.rechecks).min(self.max_lag)
+    }
 }

@@ -69,19 +69,22 @@ impl Checker {
         hasty: bool,
     ) -> Result<Vec<(Key, Ruling)>> {
         let (mut rulings, mut window, mut patience) = (Vec::new(), None, Duration::ZERO);
+        let mut thorough = !self.guard.needs_thoroughness(&self.link);
         while !cases.is_empty() {
             window = self.next_window(plan, &mut cases, window.as_ref().or(earlier))?;
-            let hearing = self.hear(plan, &mut cases, window.as_ref(), patience).await?;
+            let hearing = self.hear(plan, &mut cases, window.as_ref(), (patience, thorough)).await?;
             let mut nexts: Vec<Next> = Vec::new();
             for (case, finding) in cases.iter_mut().zip(&hearing.findings) {
                 nexts.push(self.weigh(plan, case, finding, &hearing, hasty));
             }
             let is_conviction = |next: &Next| matches!(next, Next::Rule(Ruling::Wrong(_)));
-            if !hasty && nexts.iter().any(is_conviction) && !self.target_is_moving(&hearing.ticket).await? {
-                nexts
-                    .iter_mut()
-                    .filter(|next| is_conviction(next))
-                    .for_each(|next| *next = Next::Wait(Duration::from_secs(1)));
+            let wait = match nexts.iter().any(is_conviction) {
+                true if !std::mem::replace(&mut thorough, true) => Some(Duration::ZERO),
+                true if !self.may_report(&hearing.ticket, hasty).await? => Some(Duration::from_secs(1)),
+                _ => None,
+            };
+            if let Some(wait) = wait {
+                nexts.iter_mut().filter(|next| is_conviction(next)).for_each(|next| *next = Next::Wait(wait));
             }
             let (mut longest_wait, mut struck) = (Duration::ZERO, false);
             for (mut case, next) in std::mem::take(&mut cases).into_iter().zip(nexts) {
@@ -129,7 +132,7 @@ impl Checker {
         plan: &Plan,
         cases: &mut [Case],
         window: Option<&Window>,
-        patience: Duration,
+        (patience, thorough): (Duration, bool),
     ) -> Result<Hearing> {
         let keys = keys(cases);
         let start = self.fence.barrier().await?.map(|point| point.position).unwrap_or_default();
@@ -146,16 +149,19 @@ impl Checker {
         wanted.extend(changes().await?.list.iter().filter_map(|(_, change)| Some(change.moved()?.1.clone())));
         let target_read = Instant::now();
         let target = self.target.rows(&plan.target, &wanted.into_iter().collect::<Vec<_>>()).await?;
-        let Changes { list, doubt } = changes().await?;
-
-        let reading = Reading {
-            view: &plan.source,
-            keys: &keys,
-            source: &source,
-            target: &target,
-            changes: &list,
-            fence: ticket.position(),
-        };
+        let (view, fence) = (&plan.source, ticket.position());
+        let unchanged = Reading { view, keys: &keys, source: &source, target: &target, changes: &[], fence };
+        let mut logged = changes().await?;
+        // A target that is ahead holds versions which the source is yet to log, so H must come after those.
+        let is_right = |finding: &Finding| *finding == Finding::Right;
+        if !self.link.leads.is_empty()
+            && !comparator::judge(&Reading { changes: &logged.list, ..unchanged }).iter().all(is_right)
+        {
+            self.guard.await_source(&self.link, thorough).await?;
+            logged = changes().await?;
+        }
+        let Changes { list, doubt } = logged;
+        let reading = Reading { changes: &list, ..unchanged };
         let mut findings = comparator::judge(&reading);
         let hot: HashSet<Key> = list.iter().flat_map(|(_, change)| change.keys()).cloned().collect();
         // A hot row that has turned right, and is there, shows that the target has applied a write of just now.

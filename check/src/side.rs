@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use engines::{Database, HashSink, Snapshot};
-use proto::{Checksum, Key, Result, Row, Span, View, lock};
-use tokio::sync::Semaphore;
+use proto::{Checksum, ErrorKind, Key, Result, Row, Span, View, lock};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
 
 use crate::listing::Listing;
@@ -47,7 +47,13 @@ impl Side {
                 reading.sum = listing.sum;
             }
             None => {
-                reading.sums = snapshot.checksums(view, spans).await?;
+                reading.sums = match snapshot.checksums(view, spans).await {
+                    Err(error) if error.kind == ErrorKind::Slow && view.index.is_none() => {
+                        snapshot = self.database.snapshot().await?;
+                        streamed_sums(&mut *snapshot, view, spans).await?
+                    }
+                    sums => sums?,
+                };
                 reading.sums.iter().for_each(|sum| reading.sum.add(*sum, fold));
             }
         }
@@ -56,6 +62,11 @@ impl Side {
         reading.took += query.saturating_sub(2 * opening).max(query / 4);
         reading.held = hold.then(|| Held::new(snapshot));
         Ok(())
+    }
+
+    /// Takes a turn, and a snapshot for it.
+    pub async fn snapshot(&self) -> Result<(Option<SemaphorePermit<'_>>, Box<dyn Snapshot>)> {
+        Ok((self.turns.acquire().await.ok(), self.database.snapshot().await?))
     }
 
     pub async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>> {
@@ -95,6 +106,20 @@ impl Side {
         reading.held = Some(Held::new(snapshot));
         Ok(true)
     }
+}
+
+/// For a scan that no index can split and that passes `--query-timeout`. Its rows come one by one, so it may go on for
+/// as long as they keep coming.
+async fn streamed_sums(snapshot: &mut dyn Snapshot, view: &View, spans: &[Span]) -> Result<Vec<Checksum>> {
+    let mut sums = vec![Checksum::default(); spans.len()];
+    for (span, sum) in spans.iter().zip(&mut sums) {
+        let mut add = |_, hash| {
+            sum.add_row(hash, view.hashing.fold);
+            Ok(())
+        };
+        snapshot.hashes(view, span, None, &mut add).await?;
+    }
+    Ok(sums)
 }
 
 /// An open snapshot that closes by itself when its patience runs out, whatever its owner is waiting for.

@@ -7,7 +7,7 @@ use comparator::{PlanOptions, Selection, Structure, Subject};
 use engines::{CatalogRequest, Link};
 use proto::{Catalog, ErrorKind, Plan, Position, Result, StructureDiff, TableName};
 
-use crate::{Checker, Scope, Settings, TableResult};
+use crate::{Checker, Scope, Settings, TableResult, facts};
 
 /// One table to check.
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct Job {
     /// Or why its rows cannot be compared.
     pub plan: Result<Arc<Plan>, String>,
     pub structure: Vec<StructureDiff>,
+    pub(crate) is_on_source: bool,
     /// Since when `structure` has been the same.
     pub(crate) since: Instant,
 }
@@ -38,14 +39,8 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
         selection.validate(&source, &target)?;
     }
     let pairing = comparator::pair(selection, &source, &target, settings.ignore_extra)?;
-    let is_itself = |subject: &&Subject| subject.source.is_some() && subject.name == subject.target_name;
-    if let Some(subject) = pairing.subjects.iter().find(is_itself).filter(|_| link.same_server) {
-        return Err(ErrorKind::Setup.because(format!(
-            "--source and --target are the same server, so {} would be compared with itself. Correct a URL, or set \
-             the tables apart with --include and --rename",
-            subject.name
-        )));
-    }
+    let mut on_source = pairing.subjects.iter().filter(|subject| subject.source.is_some());
+    on_source.try_for_each(|subject| facts::admit_pair(link, &subject.name, &subject.target_name))?;
     let structure = structure(settings, selection, link, &source, &target);
     let object = |(name, diff): (TableName, StructureDiff)| TableResult {
         structure: vec![diff],
@@ -110,10 +105,18 @@ fn job(settings: &Settings, structure: &Structure<'_>, subject: &Subject) -> Job
         (None, _) => Err("only the target has this table".into()),
     };
     let (name, target_name) = (subject.name.clone(), subject.target_name.clone());
-    Job { name, target_name, plan, structure: structure.of_table(subject), since: Instant::now() }
+    let is_on_source = subject.source.is_some();
+    Job { name, target_name, plan, structure: structure.of_table(subject), is_on_source, since: Instant::now() }
 }
 
 impl Checker {
+    /// The catalogs as they are now.
+    pub(crate) async fn survey(&self) -> Result<Survey> {
+        let mut survey = survey(&self.settings, &self.selection, &self.link, false).await?;
+        survey.jobs.iter_mut().for_each(|job| self.indexes.avoid(job));
+        Ok(survey)
+    }
+
     /// Waits until the target has applied, and the log reader has seen, all DDL so far. Returns that position.
     pub(crate) async fn pass_fence(&self) -> Result<Position> {
         let ticket = self.fence.ticket().await?;
@@ -136,6 +139,7 @@ impl Checker {
         };
         let mut new =
             job(&self.settings, &structure(&self.settings, &self.selection, &self.link, &source, &target), &subject);
+        self.indexes.avoid(&mut new);
         if new.structure == old.structure {
             new.since = old.since;
         }
@@ -162,11 +166,12 @@ impl Checker {
         }
     }
 
-    /// A difference in structure may be DDL on its way to the target. It counts once it has outlasted that.
+    /// A difference in structure may be DDL on its way to either side. It counts once it has outlasted that.
     pub(crate) async fn confirm(&self, mut job: Job) -> Result<Option<Job>> {
         let mut changes = 0;
         while job.structure.iter().any(|diff| !diff.waived) {
             let before = job.since;
+            self.guard.await_source(&self.link, true).await?;
             let Some(fresh) = self.replan(&job).await? else { return Ok(None) };
             job = fresh;
             changes += u32::from(job.since != before);
@@ -187,8 +192,9 @@ impl Checker {
         since: Instant,
     ) -> Result<Vec<TableResult>> {
         while objects.iter().flat_map(|object| &object.structure).any(|diff| !diff.waived) {
+            self.guard.await_source(&self.link, true).await?;
             self.pass_fence().await?;
-            let now = survey(&self.settings, &self.selection, &self.link, false).await?.objects;
+            let now = self.survey().await?.objects;
             let was_known = |still: &TableResult| objects.iter().any(|object| object.name == still.name);
             objects = now.into_iter().filter(was_known).collect();
             if objects.is_empty() || self.has_outlasted_lag(since).await? {

@@ -81,6 +81,7 @@ impl Checker {
                     Err(error) if is_fatal(&error) || error.kind == ErrorKind::Schema => return Err(error),
                     Err(error) => result.undecided = Some(error.message),
                 }
+                self.audit_indexes(plan, &mut result).await?;
             }
             Err(why) => result.skipped = Some(why.clone()),
         }

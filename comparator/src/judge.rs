@@ -200,6 +200,8 @@ fn best_match(view: &View, versions: &[Version], row: &Row) -> Match {
     let field = |((known, value), field): ((&Option<Value>, &Value), &Field)| match known {
         Some(known) if field.leniency.tolerates(known, value) => Match::Yes,
         Some(_) => Match::No,
+        // A log may leave it out of an update, and the target then computes it anew from values that are compared.
+        None if field.is_derived => Match::Yes,
         None => Match::Perhaps,
     };
     let whole =

@@ -69,6 +69,7 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
             column: [pairs[at].0, pairs[at].1][side],
             kind: kinds[at],
             transcode: s.charset != t.charset,
+            is_derived: s.generated && t.generated,
             leniency: leniencies[at][side].clone(),
         };
         Arc::new(View {
@@ -77,6 +78,7 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
             key_len: if key.is_empty() { pairs.len() } else { key.len() },
             keyless: key.is_empty(),
             index: walkable_index(table, key).map(|index| index.name.clone()),
+            avoids_indexes: false,
             filter: options.filter.map(String::from),
             hashing,
         })

@@ -74,6 +74,7 @@ fn findings(run: &Run, target: &State) -> Vec<Finding> {
         key_len: 1,
         keyless: false,
         index: None,
+        avoids_indexes: false,
         filter: None,
         hashing: Hashing { at: HashAt::Client, fold: Fold::Xor, salt: 1 },
     };

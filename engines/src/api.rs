@@ -9,17 +9,7 @@ use proto::{
     View,
 };
 
-/// Who a server is, for the report.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    /// Without the password.
-    pub url: String,
-    pub product: &'static str,
-    pub version: String,
-    /// Differs between servers, and survives a restart.
-    pub id: String,
-    pub tls: bool,
-}
+use crate::{Identity, Role};
 
 /// Which part of the catalog to read.
 #[derive(Clone, Copy)]
@@ -41,6 +31,9 @@ pub trait Database: Send + Sync {
 
     fn dialect(&self) -> &'static dyn Dialect;
 
+    /// Asks the server now.
+    async fn role(&self) -> Result<Role>;
+
     /// Leaves out system objects.
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog>;
 
@@ -55,12 +48,9 @@ pub trait Database: Send + Sync {
     /// A figure that `--max-load` can name.
     async fn load(&self, name: &str) -> Result<f64>;
 
-    /// Takes a lock that no other client of the server can get while the lease lives; `None` if one has it.
+    /// Takes a lock that no other client of the server can get while the lease lives; `None` if one has it. The
+    /// server lets go of it within seconds of the last renewal, even if it takes the connection for alive.
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>>;
-
-    async fn is_leased(&self, name: &str) -> Result<bool> {
-        Ok(self.lease(name).await?.is_none())
-    }
 
     /// With `unlogged`, the writes stay out of this server's change log.
     async fn writer(&self, unlogged: bool) -> Result<Box<dyn Writer>>;
@@ -83,12 +73,33 @@ pub trait Snapshot: Send {
 
     /// The rows that have exactly these keys, with no regard to the row filter.
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>>;
+
+    /// How many rows the view's index finds in the spans or, with none, how many are stored. It has no regard to the
+    /// row filter. `None` if the engine cannot tell the two apart.
+    async fn count(&mut self, _view: &View, _spans: Option<&[Span]>) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Whether some of the first `rows` entries of the view's index are not in the order of their collation.
+    async fn is_out_of_order(&mut self, _view: &View, _rows: u64) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 #[async_trait]
 pub trait Lease: Send + Sync {
     /// Fails if the lock has been lost.
     async fn renew(&mut self) -> Result<()>;
+}
+
+/// Where no lock can be had without harm.
+pub(crate) struct NoLease;
+
+#[async_trait]
+impl Lease for NoLease {
+    async fn renew(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// One transaction, unless it `writes_at_once`. Dropping it rolls back.
@@ -183,6 +194,11 @@ pub trait Clock: Send + Sync {
 
     /// At or after every commit that any replica has seen. It may be ahead of what is visible.
     async fn end(&self) -> Result<Position>;
+
+    /// What a barrier takes on trust, as a sentence.
+    fn assumption(&self) -> Option<String> {
+        None
+    }
 }
 
 /// How much of a table's row events to decode.
@@ -213,6 +229,11 @@ pub trait ChangeLog: Send + Sync {
         Duration::ZERO
     }
 
+    /// What the log can leave out with no sign of it. Each is a sentence that says that it has not.
+    fn assumptions(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Whether `check` goes on, after its full pass, to the rows that have changed meanwhile (`--catch-up`).
     fn wants_catch_up(&self) -> bool {
         false
@@ -235,20 +256,6 @@ pub trait LogReader: Send {
     /// Returns within seconds, also when nothing is written. A change that cannot be decoded is an
     /// `Event::Opaque`, never left out.
     async fn next(&mut self) -> Result<Batch>;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
-    Applied,
-    /// With the reason, if the replica gives one.
-    Behind(Option<String>),
-}
-
-/// The target, where it is the source's own kind of replica.
-#[async_trait]
-pub trait Replica: Send + Sync {
-    /// `Applied` only if every transaction up to the point is visible on the target.
-    async fn progress(&self, point: &Point) -> Result<Progress>;
 }
 
 /// A row that the agent wrote, as the change log must show it.
@@ -333,25 +340,4 @@ pub trait Ledger: Send + Sync {
 
     /// Returns what it removed.
     async fn remove(&self) -> Result<Vec<String>>;
-}
-
-/// The two servers, and what they offer together. Each `Err` says what is lacking, and the remedy.
-pub struct Link {
-    pub source: Arc<dyn Database>,
-    pub target: Arc<dyn Database>,
-    pub clock: Result<Arc<dyn Clock>>,
-    pub log: Result<Arc<dyn ChangeLog>>,
-    pub replica: Result<Arc<dyn Replica>>,
-    pub ledger: Result<Arc<dyn Ledger>>,
-    /// Both addresses lead to one server.
-    pub same_server: bool,
-    /// The target may be applying some server's change log, so a logged write to it could be an errant transaction.
-    pub target_replicates: bool,
-}
-
-impl Link {
-    /// Ends abandoned queries, and disconnects.
-    pub async fn close(&self) {
-        tokio::join!(self.source.close(), self.target.close());
-    }
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod api;
+mod link;
 mod mongodb;
 mod mysql;
 mod postgres;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use address::Address;
 use address::Engine;
 pub use api::*;
+pub use link::*;
 use proto::Result;
 
 /// How rowproof behaves on every connection.

@@ -6,22 +6,25 @@ mod text;
 use std::sync::Arc;
 
 use proto::{ErrorKind, Result};
-pub use session::{After, TIDY_LIMIT, silence, supervised};
+pub use session::{After, LEASE_LIMIT, Limit, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};
 
 use crate::address::Engine;
-use crate::{Address, ChangeLog, Clock, Database, Dialect, Link, Manners, mysql, postgres};
+use crate::{Address, ChangeLog, Clock, Database, Dialect, Lead, Link, Manners, Role, mysql, postgres};
 
 /// What a source offers whatever the target is.
 pub struct Source {
     pub database: Arc<dyn Database>,
+    pub role: Role,
     pub clock: Result<Arc<dyn Clock>>,
     pub log: Result<Arc<dyn ChangeLog>>,
+    /// For a target of which nothing is known.
+    pub leads: Vec<Arc<dyn Lead>>,
 }
 
 pub struct Target {
     pub database: Arc<dyn Database>,
-    pub replicates: bool,
+    pub role: Role,
 }
 
 impl Source {
@@ -31,14 +34,15 @@ impl Source {
         Link {
             source: self.database,
             target: target.database,
+            roles: [self.role, target.role],
             clock: self.clock,
             log: self.log,
             replica: Err(lacks("the target is of another engine, and does not tell how far it has come")),
+            leads: self.leads,
             ledger: Err(lacks(
                 "--method builtin needs MySQL on both sides; any other link has only --method independent",
             )),
             same_server: false,
-            target_replicates: target.replicates,
         }
     }
 }
@@ -59,18 +63,4 @@ pub fn dialect(address: &Address) -> &'static dyn Dialect {
 
 pub fn grants(address: Option<&Address>) -> &'static str {
     if address.is_none_or(|address| address.engine == Engine::MySql) { mysql::GRANTS } else { postgres::GRANTS }
-}
-
-/// Host names and server ids prove nothing either way; a lock seen from both addresses does.
-pub async fn is_same_server(source: &dyn Database, target: &dyn Database) -> Result<bool> {
-    let name = format!("rowproof {:032x}", rand::random::<u128>());
-    match source.lease(&name).await {
-        Ok(_lease) => target.is_leased(&name).await,
-        Err(error) => Err(error),
-    }
-    .or_else(|error| match error.kind {
-        // A proxy that has no user locks.
-        ErrorKind::Query | ErrorKind::Setup => Ok(source.identity().id == target.identity().id),
-        _ => Err(error),
-    })
 }

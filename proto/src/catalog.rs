@@ -151,6 +151,8 @@ pub struct Index {
     pub unique: bool,
     /// The server can read ranges of it in order.
     pub walkable: bool,
+    /// The rows are stored in it.
+    pub is_clustered: bool,
     pub parts: Vec<IndexPart>,
 }
 

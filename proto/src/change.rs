@@ -20,6 +20,9 @@ pub struct Point {
     pub name: String,
     /// Covers every transaction up to `position`, and perhaps some after it. Empty if the server names none.
     pub gtids: String,
+    /// The last transaction of each writer, where `gtids` names only the last of all.
+    #[serde(default)]
+    pub writers: String,
     /// No later than the moment at which the position was read.
     pub time: Timestamp,
 }

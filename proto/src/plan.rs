@@ -17,13 +17,16 @@ pub struct Field {
     pub kind: Kind,
     /// The sides store it in different character sets.
     pub transcode: bool,
+    /// Each side computes it from the row's other columns.
+    #[serde(default)]
+    pub is_derived: bool,
     #[serde(default, skip_serializing_if = "Leniency::is_strict")]
     pub leniency: Leniency,
 }
 
 impl Field {
     pub fn plain(column: usize, kind: Kind) -> Self {
-        Self { column, kind, transcode: false, leniency: Leniency::default() }
+        Self { column, kind, transcode: false, is_derived: false, leniency: Leniency::default() }
     }
 
     /// A value that was read as kind `from`, as it is compared.
@@ -69,6 +72,9 @@ pub struct View {
     pub keyless: bool,
     /// The index along which this side reads in key order, if it has one.
     pub index: Option<String>,
+    /// An index has proved not to agree with the rows, so none is used.
+    #[serde(default)]
+    pub avoids_indexes: bool,
     pub filter: Option<String>,
     pub hashing: Hashing,
 }

@@ -71,5 +71,14 @@ async fn view(link: &Link) -> Result<Arc<View>> {
     let table = table.ok_or_else(|| ErrorKind::Setup.because("there is no table bench.t: run scripts/bench binlog"))?;
     let fields = table.columns.iter().enumerate().filter_map(|(at, column)| Some(Field::plain(at, column.kind?)));
     let (fields, hashing) = (fields.collect(), Hashing { at: HashAt::Client, fold: Fold::Xor, salt: 1 });
-    Ok(Arc::new(View { table, fields, key_len: 1, keyless: false, index: None, filter: None, hashing }))
+    Ok(Arc::new(View {
+        table,
+        fields,
+        key_len: 1,
+        keyless: false,
+        index: None,
+        avoids_indexes: false,
+        filter: None,
+        hashing,
+    }))
 }

@@ -55,12 +55,14 @@ pub struct Fence {
     /// A ticket that did not pass in time. Until it does, nobody waits again.
     overdue: Mutex<Option<Ticket>>,
     lag: Mutex<Duration>,
+    /// Why the last ticket may have passed too early.
+    unproved: Mutex<Option<String>>,
 }
 
 impl Fence {
     pub fn new(kind: FenceKind, clock: Option<Arc<dyn Clock>>, max_lag: Duration) -> Self {
-        let (barrier, end, progress, overdue, lag) = Default::default();
-        Self { kind, clock, max_lag, barrier, end, progress, overdue, lag }
+        let (barrier, end, progress, overdue, lag, unproved) = Default::default();
+        Self { kind, clock, max_lag, barrier, end, progress, overdue, lag, unproved }
     }
 
     pub fn name(&self) -> &'static str {
@@ -75,6 +77,11 @@ impl Fence {
     pub fn lag(&self) -> Option<Duration> {
         let overdue = lock(&self.overdue).as_ref().map(|ticket| ticket.issued.elapsed());
         (!matches!(self.kind, FenceKind::None)).then(|| overdue.unwrap_or_else(|| *lock(&self.lag)))
+    }
+
+    /// Why no difference may rest on the last ticket's passing.
+    pub fn unproved(&self) -> Option<String> {
+        lock(&self.unproved).clone()
     }
 
     /// A point at or after all that any reader of the source has seen, up to which all is visible.
@@ -119,7 +126,9 @@ impl Fence {
     pub async fn pass(&self, ticket: &Ticket) -> Result<()> {
         let since = Instant::now();
         loop {
-            let Progress::Behind(trouble) = self.progress(ticket).await? else {
+            let progress = self.progress(ticket).await?;
+            let Progress::Behind(trouble) = progress else {
+                *lock(&self.unproved) = if let Progress::Unproved(why) = progress { Some(why) } else { None };
                 *lock(&self.lag) = since.elapsed();
                 return Ok(());
             };
@@ -140,7 +149,7 @@ impl Fence {
         let Some(overdue) = lock(&self.overdue).clone() else { return Ok(()) };
         match self.progress(&overdue).await? {
             Progress::Behind(trouble) => Err(self.too_late(trouble)),
-            Progress::Applied => {
+            Progress::Applied | Progress::Unproved(_) => {
                 *lock(&self.overdue) = None;
                 Ok(())
             }

@@ -101,14 +101,15 @@ impl Check {
         }
         let afresh = {
             let mut run = lock(&self.recorder.run);
-            let now = context.servers.clone().map(|server| server.id);
             // What was read on other servers says nothing of these.
-            let afresh = known.replace(now.clone()).is_some_and(|known| known != now);
+            let is_other =
+                |known: [String; 2]| context.servers.iter().zip(known).any(|(now, known)| !now.answers_to(&known));
+            let afresh = known.replace(context.servers.clone().map(|server| server.instance)).is_some_and(is_other);
             if afresh {
                 (run.passed, run.report.only_failed, run.report.verified_through) = Default::default();
             }
             run.report.set_context(&context);
-            run.target_replicates = checker.link.target_replicates;
+            run.target_replicates = checker.link.target_replicates();
             survey.jobs.retain(|job| !run.passed.contains(&job.name));
             afresh
         };
@@ -134,7 +135,7 @@ impl Check {
     /// differing rows again, so it starts the script again.
     fn open_files(&self, checker: &Checker) -> Result<()> {
         if let Some(path) = self.options.text("repair-sql") {
-            let unlogged = self.options.repairs_unlogged(checker.link.target_replicates)?;
+            let unlogged = self.options.repairs_unlogged(checker.link.target_replicates())?;
             let audience = Audience::of(&checker.link, unlogged);
             *lock(&self.recorder.script) = Some(Script::create(Some(path), &audience, &self.settings.run)?);
         }

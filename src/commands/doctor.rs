@@ -1,6 +1,7 @@
 //! `rowproof doctor`. It writes nothing.
 
 use anyhow::Result;
+use check::facts::{self, Standing};
 use check::{FenceChoice, Preflight};
 
 use super::new_run_id;
@@ -53,6 +54,15 @@ pub async fn run(options: &Options) -> Result<u8> {
         "fence",
         if may_be_row { "none, or row once the replication task has carried __tencentdb__" } else { fence.name() },
     )?;
+    for (fact, standing) in preflight.facts(fence) {
+        let (name, text) = match standing {
+            Standing::Proved(evidence) => ("proved", evidence),
+            Standing::Assumed(sentence) => ("assumed", sentence),
+            Standing::Unneeded(how) => ("done without", how),
+        };
+        say(name, &format!("{}: {text}", fact.statement()))?;
+    }
+    facts::stalls(&preflight.link, &preflight.settings).iter().try_for_each(|stall| say("would stall", stall))?;
     preflight.link.close().await;
     Ok(0)
 }

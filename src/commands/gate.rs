@@ -51,6 +51,7 @@ pub fn run(options: &Options) -> Result<u8> {
         lines.push(format!("time     {:.3}", through.time));
     }
     lines.extend(answer.reason.iter().chain(&answer.tables).cloned());
+    lines.extend(answer.assumes.iter().map(|sentence| format!("assumes  {sentence}")));
     output.write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())?;
     Ok(answer.verdict.exit_code())
 }

@@ -81,5 +81,5 @@ impl Start {
 }
 
 fn servers(report: &Report) -> Option<[String; 2]> {
-    Some([report.source.as_ref()?.id.clone(), report.target.as_ref()?.id.clone()])
+    Some([report.source.as_ref()?.instance().into(), report.target.as_ref()?.instance().into()])
 }

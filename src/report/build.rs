@@ -36,15 +36,25 @@ impl Report {
     /// A resumed run keeps the position at which it first began.
     pub fn set_context(&mut self, context: &Context) {
         (self.method, self.fence, self.notes) = (context.method.into(), context.fence.into(), context.notes.clone());
-        [self.source, self.target] = context.servers.each_ref().map(|server| Some(server.into()));
+        self.assumes.clone_from(&context.assumes);
+        let [mut source, mut target] = context.servers.each_ref().map(Server::from);
+        // Clones are two servers, and must not read as one.
+        if source.id == target.id && context.are_two {
+            let is_told_apart = source.instance != target.instance;
+            for server in [&mut source, &mut target] {
+                server.id =
+                    if is_told_apart { server.instance.clone() } else { format!("{} via {}", server.id, server.url) };
+            }
+        }
+        (self.source, self.target) = (Some(source), Some(target));
         self.verified_through.get_or_insert_with(|| Through::of(context.start.as_ref(), Timestamp::now()));
     }
 }
 
 impl From<&Identity> for Server {
     fn from(identity: &Identity) -> Self {
-        let Identity { url, product, version, id, tls } = identity.clone();
-        Self { url, product: product.into(), version, id, tls }
+        let Identity { url, product, version, id, instance, tls, .. } = identity.clone();
+        Self { url, product: product.into(), version, id, instance, tls }
     }
 }
 
@@ -97,6 +107,8 @@ impl TableReport {
             source_crc,
             target_crc,
             hot_rows: total(|chunk| chunk.hot_rows),
+            assumes: result.assumes.clone(),
+            notes: result.notes.clone(),
             structure: result.structure.clone(),
             rows_capped: rows.iter().map(|diff| diff.copies).sum::<u64>() < counts.differing(),
             rows: plan.iter().flat_map(|plan| rows.iter().map(|diff| row(plan, diff, dialects[0]))).collect(),

@@ -53,6 +53,7 @@ pub fn page(report: &Report, refresh: bool) -> String {
                     p { "rowproof" @if let Some(label) = &report.label { " · " bdi { (label) } } }
                     h1 #verdict { (verdict) @for qualifier in report.qualifiers() { small { " (" (qualifier) ")" } } }
                     @if let Some(reason) = &report.reason { p { (reason) } }
+                    @for sentence in &report.assumes { p { "Assumes: " (sentence) } }
                 }
                 ul.totals {
                     @for (name, count, is_bad) in totals { li.bad[is_bad && count > 0] { b { (HumanCount(count)) } (name) } }

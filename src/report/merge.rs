@@ -57,6 +57,7 @@ pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
             .filter(|_| is_one_job),
         redacted: reports.iter().any(|report| report.redacted),
         notes: reports.iter().flat_map(|report| report.notes.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
+        assumes: reports.iter().flat_map(|report| report.assumes.clone()).collect(),
         merged: Vec::new(),
         ..first
     };
@@ -81,7 +82,7 @@ fn runs(report: &Report) -> &[Report] {
 }
 
 fn shard(run: &Report) -> String {
-    let ids = [&run.source, &run.target].map(|server| server.as_ref().map(|server| &server.id));
+    let ids = [&run.source, &run.target].map(|server| server.as_ref().map(|server| server.instance()));
     format!("{ids:?} {:?}", run.filters)
 }
 

@@ -8,6 +8,8 @@ mod merge;
 mod output;
 mod text;
 
+use std::collections::{BTreeMap, HashSet};
+
 use comparator::Rules;
 use jiff::Timestamp;
 pub use merge::merge;
@@ -82,6 +84,8 @@ pub struct Report {
     pub filters: Filters,
     pub redacted: bool,
     pub notes: Vec<String>,
+    /// What the verdict takes on trust.
+    pub assumes: Vec<String>,
     /// The runs that a merged report stands for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub merged: Vec<Report>,
@@ -95,7 +99,16 @@ pub struct Server {
     pub product: String,
     pub version: String,
     pub id: String,
+    /// Differs between clones too.
+    pub instance: String,
     pub tls: bool,
+}
+
+impl Server {
+    /// As exactly as the release that wrote it knew.
+    pub fn instance(&self) -> &str {
+        if self.instance.is_empty() { &self.id } else { &self.instance }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +150,11 @@ pub struct TableReport {
     pub source_crc: Option<String>,
     pub target_crc: Option<String>,
     pub hot_rows: u64,
+    /// Both are in the report's own lists too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assumes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub structure: Vec<StructureDiff>,
     pub rows: Vec<RowReport>,
     pub rows_capped: bool,
@@ -183,8 +201,27 @@ impl Report {
     /// Sorts the tables and sets the verdict, which is never better than the worst of them.
     pub fn conclude(&mut self) {
         self.tables.sort_by(|a, b| a.table.cmp(&b.table));
+        self.assumes.extend(self.assumptions_of_tables());
+        self.notes.extend(self.tables.iter().flat_map(|table| table.notes.clone()));
+        for sentences in [&mut self.assumes, &mut self.notes] {
+            let mut seen = HashSet::new();
+            sentences.retain(|sentence| seen.insert(sentence.clone()));
+        }
         let own = if self.reason.is_some() { Verdict::Undecided } else { Verdict::Consistent };
         self.verdict = self.tables.iter().map(|table| table.verdict).fold(own, Verdict::max).into();
+    }
+
+    /// Each sentence once, with the first tables that it is about.
+    fn assumptions_of_tables(&self) -> Vec<String> {
+        let mut tables = BTreeMap::<&str, Vec<&str>>::new();
+        for table in &self.tables {
+            table.assumes.iter().for_each(|sentence| tables.entry(sentence).or_default().push(&table.table));
+        }
+        let sentence = |(sentence, names): (&str, Vec<&str>)| match names.split_at(names.len().min(3)) {
+            (first, []) => format!("{sentence}, in {}", first.join(", ")),
+            (first, rest) => format!("{sentence}, in {} and {} more", first.join(", "), rest.len()),
+        };
+        tables.into_iter().map(sentence).collect()
     }
 
     pub fn total(&self, figure: impl Fn(&TableReport) -> u64) -> u64 {

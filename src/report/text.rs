@@ -33,6 +33,7 @@ pub fn render(report: &Report) -> String {
     let tables = if tables.is_empty() { "none".to_owned() } else { tables.join(", ") };
     lines.extend([String::new(), format!("{}{qualifiers}. Tables: {tables}", report.verdict.name().to_uppercase())]);
     lines.extend(report.reason.clone());
+    lines.extend(report.assumes.iter().map(|sentence| format!("assumes  {sentence}")));
     out.extend(lines.iter().map(|line| printable(line) + "\n"));
     out
 }

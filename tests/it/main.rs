@@ -2,6 +2,7 @@
 
 mod builtin;
 mod cli;
+mod link;
 mod mongodb;
 mod postgres;
 mod rows;

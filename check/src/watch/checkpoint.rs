@@ -11,6 +11,9 @@ pub struct Checkpoint {
     pub gtids: String,
     /// The source's and the target's. After a failover, the rows that were read were another server's.
     pub servers: [String; 2],
+    /// See `Role::log_state`.
+    #[serde(default)]
+    pub log_state: String,
     pub tables: Vec<Saved>,
 }
 

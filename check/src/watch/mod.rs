@@ -23,6 +23,8 @@ use crate::{FenceChoice, Method, Observer, Preflight, Settings};
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const LEASE_RENEWAL: Duration = Duration::from_secs(1);
+/// Under the time after which the server lets go of a lock that is not renewed.
+const LEASE_SILENCE: Duration = Duration::from_secs(10);
 
 pub struct Watch {
     pub settings: Settings,
@@ -80,7 +82,8 @@ impl Watch {
         let renewing = async {
             loop {
                 tokio::time::sleep(LEASE_RENEWAL).await;
-                lease.renew().await?;
+                let silent = |_| ErrorKind::Transient.because("source: the connection that holds the lock is silent");
+                tokio::time::timeout(LEASE_SILENCE, lease.renew()).await.map_err(silent)??;
             }
         };
         let watching = async { Watcher::open(self).await?.watch(self).await };
@@ -92,7 +95,7 @@ impl Watch {
 
     /// Two sidecars on one job would both write and both load the servers, so the second stands by.
     async fn lease(&self, link: &Link) -> Result<Box<dyn Lease>> {
-        let job = format!("{} {:?} {:?}", link.target.identity().id, self.settings.rules, self.settings.part);
+        let job = format!("{} {:?} {:?}", link.target.identity().instance, self.settings.rules, self.settings.part);
         let name = format!("rowproof watch {:016x}", RowHasher::hash([&Value::Text(job)], 0));
         let mut announced = false;
         loop {

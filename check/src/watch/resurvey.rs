@@ -9,7 +9,6 @@ use proto::{Counter, Plan, Result, TableName};
 use super::round::Watcher;
 use super::watched::Watched;
 use crate::Survey;
-use crate::survey::survey;
 
 /// While the structure differs, or no log would show DDL.
 const SURVEY_EVERY: Duration = Duration::from_secs(5);
@@ -36,10 +35,12 @@ impl Watcher {
 
     pub async fn resurvey(&mut self, slack: Duration) -> Result<()> {
         let (checker, began) = (self.checker.clone(), Instant::now());
+        if !self.objects.is_empty() {
+            checker.guard.await_source(&checker.link, true).await?;
+        }
         let position = checker.pass_fence().await?;
         let reading = Instant::now();
-        let Survey { jobs, objects, blind_spots, .. } =
-            survey(&checker.settings, &checker.selection, &checker.link, false).await?;
+        let Survey { jobs, objects, blind_spots, .. } = checker.survey().await?;
         let took = reading.elapsed();
         let names: HashSet<&TableName> = jobs.iter().map(|job| &job.name).collect();
         self.tables.extract_if(.., |name, _| !names.contains(name)).for_each(|(name, _)| checker.forget(&name));

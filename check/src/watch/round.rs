@@ -13,7 +13,7 @@ use proto::{ErrorKind, Position, Result, Span, TableName, Verdict, lock};
 use super::watched::Watched;
 use super::{Checkpoint, Mark, Phase, Status, Watch};
 use crate::retry::is_fatal;
-use crate::{Checker, Preflight, Survey, TableResult};
+use crate::{Checker, Preflight, Survey, TableResult, facts};
 
 const ROUND: Duration = Duration::from_millis(500);
 /// While a gate is waiting.
@@ -49,7 +49,7 @@ impl Watcher {
         };
         let (checker, survey) = Checker::open(preflight, watch.observer.clone(), open_windows).await?;
         checker.announce(tables.keys().cloned().collect()).await?;
-        let saved = watch.checkpoint.clone().filter(|saved| checker.reads_log() && saved.servers == servers(&checker));
+        let saved = watch.checkpoint.clone().filter(|saved| checker.reads_log() && can_resume(&checker, saved));
         for saved in saved.into_iter().flat_map(|saved| saved.tables) {
             tables.entry(saved.name.clone()).and_modify(|table| table.restore(saved));
         }
@@ -108,6 +108,7 @@ impl Watcher {
             // To the end, as the transactions that the mark names may run ahead of its position.
             follower.reach(checker.fence.end().await?).await?;
         }
+        checker.guard.roles(&checker.link).await?;
         let bookmark = checker.follower.as_ref().and_then(|follower| follower.bookmark());
         self.tables.values_mut().try_for_each(|table| table.collect(checker.settings.rows_kept()))?;
         if self.needs_survey(watch.resweep, asked) {
@@ -210,8 +211,10 @@ impl Watcher {
             return;
         }
         let tables = self.tables.values().filter_map(|table| table.saved(&self.checker)).collect();
-        let checkpoint =
-            watch.checkpoint.insert(Checkpoint { bookmark, gtids, servers: servers(&self.checker), tables });
+        let link = &self.checker.link;
+        let servers = [&link.source, &link.target].map(|server| server.identity().instance.clone());
+        let log_state = link.roles[0].log_state.clone();
+        let checkpoint = watch.checkpoint.insert(Checkpoint { bookmark, gtids, servers, log_state, tables });
         if let Err(error) = watch.keeper.keep(checkpoint) {
             watch.observer.error(&error);
             tracing::warn!(%error, "a restart would have to go back further");
@@ -238,9 +241,13 @@ impl Watcher {
                 lock(&table.swept).iter().flat_map(|swept| &swept.1).map(|chunk| chunk.source_rows).sum::<u64>() as f64;
             (read, all) = (read + if table.covered.is_some() { size } else { so_far.min(0.99 * size) }, all + size);
         }
+        let mut context = self.checker.context();
+        if self.checker.reads_log() {
+            context.assumes.extend(facts::assumptions_of_watch(&self.checker.link));
+        }
         Status {
             phase: Phase::Watching,
-            context: Some(self.checker.context()),
+            context: Some(context),
             trouble,
             tables: results
                 .chain(self.blind_spots.iter().cloned())
@@ -253,6 +260,8 @@ impl Watcher {
     }
 }
 
-fn servers(checker: &Checker) -> [String; 2] {
-    [&checker.link.source, &checker.link.target].map(|server| server.identity().id.clone())
+/// Whether these are the servers that were read, and the source's log has had all its writes since.
+fn can_resume(Checker { link, .. }: &Checker, saved: &Checkpoint) -> bool {
+    let mut servers = [&link.source, &link.target].into_iter().zip(&saved.servers);
+    servers.all(|(server, stored)| server.identity().answers_to(stored)) && saved.log_state == link.roles[0].log_state
 }

@@ -116,7 +116,7 @@ async fn table(
     let uuid = entry.get_document("info").and_then(|info| info.get_binary("uuid"));
     Ok(Some(Table {
         columns: vec![id, document],
-        indexes: vec![Index { name: "_id_".into(), unique: true, walkable: true, parts }],
+        indexes: vec![Index { name: "_id_".into(), unique: true, walkable: true, is_clustered: false, parts }],
         estimated_rows,
         row_bytes,
         lacks_snapshots: true,

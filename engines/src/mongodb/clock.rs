@@ -8,7 +8,8 @@ use mongodb::bson::{RawDocument, Timestamp, rawdoc};
 use proto::{ErrorKind, Point, Position, Result};
 
 use super::server::{Role, Server, is_primary};
-use crate::{Clock, Progress, Replica};
+use crate::link::poll;
+use crate::{Basis, Clock, Lead, Progress, Replica, Route};
 
 /// A BSON timestamp: seconds in the upper half, and a count within the second in the lower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,7 +85,7 @@ impl Clock for ClusterClock {
         }
         let Timestamp { time: seconds, increment } = latest.into();
         let name = format!("Timestamp({seconds}, {increment})");
-        Ok(Point { position: latest.position(), name, gtids: String::new(), time })
+        Ok(Point { position: latest.position(), name, gtids: String::new(), writers: String::new(), time })
     }
 
     async fn end(&self) -> Result<Position> {
@@ -92,14 +93,55 @@ impl Clock for ClusterClock {
     }
 }
 
+/// The time of the last write that a member has applied, and the latest time that it has heard of.
+async fn applied(member: &Server) -> Result<(Option<Time>, Option<Time>)> {
+    let hello = member.connection.run("admin", rawdoc! { "hello": 1 }).await?;
+    let heard = hello.get_document("$clusterTime").and_then(|time| time.get_timestamp("clusterTime"));
+    Ok((written(&hello, "opTime"), heard.ok().map(Time::from)))
+}
+
 /// A member of the source's own replica set.
 pub struct Secondary(pub Arc<Server>);
 
 #[async_trait]
 impl Replica for Secondary {
+    fn basis(&self) -> Basis {
+        match self.0.lineage.iter().any(Option::is_some) {
+            true => Basis::Proved("it is a secondary of the same replica set, by name, members and id".into()),
+            false => Basis::Assumed("the target's replica set, with the same name and members, is the source's".into()),
+        }
+    }
+
     async fn progress(&self, point: &Point) -> Result<Progress> {
-        let hello = self.0.connection.run("admin", rawdoc! { "hello": 1 }).await?;
-        let has_passed = written(&hello, "opTime").is_some_and(|applied| applied.position() >= point.position);
+        let has_passed = applied(&self.0).await?.0.is_some_and(|applied| applied.position() >= point.position);
         Ok(if has_passed { Progress::Applied } else { Progress::Behind(None) })
+    }
+}
+
+/// A source that is a secondary applies all that a member of its own set has or, with none, all that it has heard of.
+pub struct Lagging {
+    pub source: Arc<Server>,
+    pub member: Option<Arc<Server>>,
+}
+
+#[async_trait]
+impl Lead for Lagging {
+    fn route(&self) -> Route {
+        match &self.member {
+            Some(member) if member.role == Role::Primary => Route::FromTarget,
+            Some(_) => Route::Siblings,
+            None => Route::Unknown,
+        }
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let goal = match &self.member {
+            Some(member) => applied(member).await?.0,
+            None => applied(&self.source).await?.1,
+        };
+        let ask = || async {
+            Ok(if applied(&self.source).await?.0 >= goal { Progress::Applied } else { Progress::Behind(None) })
+        };
+        poll(limit, ask).await
     }
 }

@@ -26,7 +26,7 @@ use proto::{ErrorKind, Result};
 use server::{Role, Server};
 
 use crate::address::Engine;
-use crate::{Address, ChangeLog, Clock, Link, Manners, Replica};
+use crate::{Address, ChangeLog, Clock, Database, Lead, Link, Manners, Replica};
 
 pub const GRANTS: &str = include_str!("grants.js");
 
@@ -47,12 +47,15 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         }
     };
     let replica = match (source.role, target.role) {
-        (Role::Primary, Role::Secondary) if source.set == target.set => Ok(clock::Secondary(target.clone())),
+        (Role::Primary, Role::Secondary) if source.is_in_set_of(&target) => Ok(clock::Secondary(target.clone())),
         _ => Err(target.connection.address.refusal("it is not a secondary of the source's replica set")),
     };
+    let lagging =
+        clock::Lagging { source: source.clone(), member: source.is_in_set_of(&target).then(|| target.clone()) };
     Ok(Link {
-        same_server: source.marks.iter().any(|mark| target.marks.contains(mark)),
-        target_replicates: target.role == Role::Secondary,
+        same_server: source.is_same_as(&target),
+        roles: [source.role().await?, target.role().await?],
+        leads: Vec::from_iter((source.role == Role::Secondary).then(|| Arc::new(lagging) as Arc<dyn Lead>)),
         clock: clock.clone().map(|()| Arc::new(clock::ClusterClock(source.clone())) as Arc<dyn Clock>),
         log: clock.map(|()| Arc::new(stream::ChangeStream(source.clone())) as Arc<dyn ChangeLog>),
         replica: replica.map(|replica| Arc::new(replica) as Arc<dyn Replica>),

@@ -27,6 +27,9 @@ pub struct Server {
     pub role: Role,
     /// The replica set's name and members.
     pub set: Option<String>,
+    /// The set's id and the key that signs its time, as far as the account sees them. Two sets can share a name and
+    /// their members' names.
+    pub lineage: [Option<String>; 2],
     /// Two addresses that share one of these lead to the same data.
     pub marks: Vec<String>,
     pub wire_version: i32,
@@ -61,6 +64,12 @@ impl Server {
         if role == Role::Router {
             marks.extend(cluster_marks(&connection, &hello).await?);
         }
+        let config = match &set {
+            Some(_) => set_config(&connection).await?,
+            None => None,
+        };
+        let set_id = config.and_then(|config| config.get_document("settings").ok()?.get_object_id("replicaSetId").ok());
+        let lineage = [set_id.map(|id| id.to_hex()), key_mark(&hello)];
         // No id that survives a restart can be read without a privilege, and a repair may use another account.
         let id = set.clone().filter(|_| role == Role::Primary).unwrap_or_else(|| address.hosts().to_owned());
         let suspects = Arc::<Suspects>::default();
@@ -72,8 +81,11 @@ impl Server {
                 url: address.to_string(),
                 product: "MongoDB",
                 version: build.get_str("version").unwrap_or_default().to_owned(),
+                instance: id.clone(),
                 id,
                 tls: connection.uses_tls,
+                routing: "the driver reads only the primary or the one member named, whose role is asked before each read",
+                session: "each command carries its own settings",
             },
             reads: reads::Reads {
                 connection: connection.clone(),
@@ -85,9 +97,34 @@ impl Server {
             connection,
             role,
             set,
+            lineage,
             marks,
             suspects,
         }))
+    }
+
+    pub fn is_in_set_of(&self, other: &Self) -> bool {
+        let mut known =
+            self.lineage.iter().zip(&other.lineage).filter_map(|(ours, theirs)| ours.as_ref().zip(theirs.as_ref()));
+        self.set.is_some() && self.set == other.set && known.next().is_none_or(|(ours, theirs)| ours == theirs)
+    }
+
+    /// Whether both addresses lead to the same documents: one server, two routers of a cluster, or a router and a shard.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let routes_to = |router: &Self, shard: &Self| {
+            let set = shard.set.as_ref().filter(|_| shard.role == Role::Primary);
+            set.is_some_and(|set| router.marks.contains(&format!("shard {set}")))
+        };
+        let is_shared = |mark: &String| !mark.starts_with("shard ") && other.marks.contains(mark);
+        self.marks.iter().any(is_shared) || routes_to(self, other) || routes_to(other, self)
+    }
+}
+
+/// `None` if the account may not read it.
+async fn set_config(connection: &Connection) -> Result<Option<RawDocumentBuf>> {
+    match connection.run("admin", rawdoc! { "replSetGetConfig": 1 }).await {
+        Err(failure) if failure.error.kind == ErrorKind::Transient => Err(failure.into()),
+        reply => Ok(reply.ok().and_then(|reply| Some(reply.get_document("config").ok()?.to_owned()))),
     }
 }
 
@@ -104,7 +141,14 @@ async fn cluster_marks(connection: &Connection, hello: &RawDocument) -> Result<V
             // A cluster restored from a backup has the same id, and other shards.
             let id = version.first().and_then(|version| version.get_object_id("clusterId").ok());
             let hosts: Vec<_> = shards.iter().filter_map(|shard| shard.get_str("host").ok()).collect();
-            Ok(key_mark(hello).into_iter().chain([format!("{id:?} {hosts:?}")]).collect())
+            let shard = |host: &&str| {
+                let (name, members) = host.split_once('/')?;
+                let mut members: Vec<&str> = members.split(',').collect();
+                members.sort_unstable();
+                Some(format!("shard {name}/{}", members.join(",")))
+            };
+            let own = [format!("{id:?} {hosts:?}")];
+            Ok(key_mark(hello).into_iter().chain(own).chain(hosts.iter().filter_map(shard)).collect())
         }
         Err(failure) if failure.error.kind == ErrorKind::Transient => Err(failure.into()),
         Err(_) => Ok(key_mark(hello).into_iter().collect()),
@@ -134,6 +178,22 @@ impl Database for Server {
 
     fn dialect(&self) -> &'static dyn Dialect {
         &MongoDialect
+    }
+
+    async fn role(&self) -> Result<crate::Role> {
+        let hello = self.connection.run("admin", rawdoc! { "hello": 1 }).await?;
+        let Some(set) = hello.get_str("setName").ok().filter(|_| !is_primary(&hello)) else {
+            return Ok(crate::Role { upstreams: Some(Vec::new()), ..crate::Role::default() });
+        };
+        let delay = hello.get("secondaryDelaySecs").ok().flatten().and_then(number).unwrap_or(0.0);
+        Ok(crate::Role {
+            upstreams: Some(vec![format!("the replica set {set}")]),
+            stopped: (!hello.get_bool("secondary").unwrap_or(false))
+                .then(|| "it is neither primary nor secondary".into()),
+            delay: std::time::Duration::from_secs(delay as u64),
+            read_only: Some("a secondary takes no writes. Resync the member".into()),
+            ..crate::Role::default()
+        })
     }
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {

@@ -1,11 +1,11 @@
 //! Where the source's binlog ends, and when all up to there is visible.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use proto::{ErrorKind, Point, Position, Result};
+use proto::{ErrorKind, Point, Position, Result, lock};
 
 use super::gtid::GtidSet;
 use super::pool::Session;
@@ -14,11 +14,15 @@ use super::record::Record;
 use super::server::Server;
 use crate::Clock;
 
-/// Without GTIDs, a logged commit that waits for no replica is taken to be visible after this long.
+/// Where nothing else tells, a logged commit that waits for no replica is taken to be visible after this long.
 const COMMIT_BOUND: Duration = Duration::from_secs(1);
 
 pub const OFF: &str = "the binlog is off. Start the server with log_bin and binlog_format=ROW";
 
+pub const EXECUTED: &str = "SELECT @@GLOBAL.gtid_executed";
+pub const OWNED: &str = "SELECT @@GLOBAL.gtid_owned";
+
+const SEMI_SYNC: &str = "'Rpl_semi_sync_master_wait_sessions', 'Rpl_semi_sync_source_wait_sessions'";
 const STUCK_AFTER: Duration = Duration::from_millis(200);
 
 /// Binlog files are numbered by their extension.
@@ -51,31 +55,59 @@ pub fn gtids(text: &str) -> Result<GtidSet> {
     GtidSet::parse(text).ok_or_else(|| ErrorKind::Setup.because(format!("cannot read the GTID set `{text}`")))
 }
 
-pub struct MySqlClock(pub Arc<Server>);
+pub async fn end(server: &Server) -> Result<Position> {
+    Ok(status(server, &mut server.reads.session().await?).await?.position)
+}
+
+pub struct MySqlClock {
+    server: Arc<Server>,
+    /// It applies other servers' transactions.
+    is_replica: bool,
+    /// The position of the last barrier.
+    visible: Mutex<Option<Position>>,
+}
+
+impl MySqlClock {
+    pub fn new(server: &Arc<Server>, is_replica: bool) -> Self {
+        Self { server: server.clone(), is_replica, visible: Mutex::default() }
+    }
+}
 
 #[async_trait]
 impl Clock for MySqlClock {
     async fn barrier(&self) -> Result<Point> {
-        let server = &self.0;
+        let server = &self.server;
         let time = Timestamp::now();
         let mut session = server.reads.session().await?;
         let Status { file, position, .. } = status(server, &mut session).await?;
         let mut wait = Wait { server, session, since: Instant::now() };
-        let gtids = if server.is_mariadb() {
-            wait.for_snapshot_position(position).await?;
-            wait.session.value("SELECT @@GLOBAL.gtid_binlog_pos").await?
-        } else if server.variable("gtid_mode") == "ON" {
-            wait.for_owned_gtids().await?;
-            wait.session.value("SELECT @@GLOBAL.gtid_executed").await?.replace('\n', "")
-        } else {
-            wait.for_anonymous_commits().await?;
-            String::new()
+        match (server.is_mariadb(), server.has_gtids()) {
+            _ if *lock(&self.visible) == Some(position) => {}
+            (true, _) => wait.for_snapshot_position(position).await?,
+            (false, true) => wait.for_owned_gtids().await?,
+            (false, false) => wait.for_anonymous_commits().await?,
+        }
+        *lock(&self.visible) = Some(position);
+        let sql = match (server.is_mariadb(), server.has_gtids()) {
+            (true, _) => Some("SELECT @@GLOBAL.gtid_binlog_pos, @@GLOBAL.gtid_binlog_state"),
+            (false, has_gtids) => has_gtids.then_some(EXECUTED),
         };
-        Ok(Point { position, name: format!("{file}:{}", position.offset), gtids, time })
+        let records = match sql {
+            Some(sql) => wait.session.records(sql).await?,
+            None => Vec::new(),
+        };
+        let [gtids, writers] = [0, 1].map(|at| records.first().map_or("", |found| found.at(at)).replace('\n', ""));
+        Ok(Point { position, name: format!("{file}:{}", position.offset), gtids, writers, time })
     }
 
     async fn end(&self) -> Result<Position> {
-        Ok(status(&self.0, &mut self.0.reads.session().await?).await?.position)
+        end(&self.server).await
+    }
+
+    fn assumption(&self) -> Option<String> {
+        (!self.server.is_mariadb() && (self.is_replica || !self.server.has_gtids())).then(|| {
+            format!("a commit in the source's binlog that waits for no semi-sync replica shows within {COMMIT_BOUND:?}")
+        })
     }
 }
 
@@ -110,29 +142,48 @@ impl Wait<'_> {
         Ok(checkpoints.last().and_then(|event| event.number("End_log_pos")).unwrap_or(offset))
     }
 
-    /// A transaction owns its GTID from the moment it is logged until its commit is visible.
+    /// A transaction owns its GTID until its commit is visible: one of this server's from the moment it is logged,
+    /// and one that is being applied from its start, which may be long before.
     async fn for_owned_gtids(&mut self) -> Result<()> {
-        const OWNED: &str = "SELECT @@GLOBAL.gtid_owned";
         let mut in_flight = gtids(&self.session.value(OWNED).await?)?;
+        let uuid = self.server.variable("server_uuid");
+        let are_applied = |set: &GtidSet| set.0.keys().all(|origin| !origin.starts_with(uuid));
+        let mut earlier = None;
         while !in_flight.is_empty() {
+            if are_applied(&in_flight) {
+                let executed = gtids(&self.session.value(EXECUTED).await?)?;
+                // What was neither owned nor executed is logged later, and commits come in the order of the log.
+                let later = executed.minus(earlier.get_or_insert_with(|| executed.clone())).minus(&in_flight);
+                let is_overtaken = !later.is_empty() && self.server.variable("binlog_order_commits") == "ON";
+                if is_overtaken || self.has_outlasted_commits().await? {
+                    return Ok(());
+                }
+            }
             self.pause().await?;
-            in_flight = in_flight.common(&gtids(&self.session.value(OWNED).await?)?);
+            let owned = gtids(&self.session.value(OWNED).await?)?;
+            let ended = in_flight.minus(&owned);
+            earlier = earlier.map(|earlier: GtidSet| earlier.plus(&ended));
+            in_flight = in_flight.common(&owned);
         }
         Ok(())
     }
 
     /// The count is zero only when no logged commit is in flight. A busy server may never show that.
     async fn for_anonymous_commits(&mut self) -> Result<()> {
-        let sql = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Ongoing_anonymous_transaction_count', \
-                   'Rpl_semi_sync_master_wait_sessions', 'Rpl_semi_sync_source_wait_sessions')";
-        loop {
-            let status = self.session.records(sql).await?;
-            let idle = |prefix: &str| status.iter().filter(|r| r.at(0).starts_with(prefix)).all(|r| r.at(1) == "0");
-            if idle("Ongoing") || (idle("Rpl") && self.since.elapsed() > COMMIT_BOUND) {
-                return Ok(());
-            }
+        while !self.are_idle("'Ongoing_anonymous_transaction_count'").await? && !self.has_outlasted_commits().await? {
             self.pause().await?;
         }
+        Ok(())
+    }
+
+    async fn has_outlasted_commits(&mut self) -> Result<bool> {
+        Ok(self.since.elapsed() > COMMIT_BOUND && self.are_idle(SEMI_SYNC).await?)
+    }
+
+    /// Whether each of these status variables that the server has is zero.
+    async fn are_idle(&mut self, names: &str) -> Result<bool> {
+        let status = self.session.records(&format!("SHOW GLOBAL STATUS WHERE Variable_name IN ({names})")).await?;
+        Ok(status.iter().all(|record| record.at(1) == "0"))
     }
 
     async fn pause(&self) -> Result<()> {

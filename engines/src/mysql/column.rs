@@ -149,14 +149,17 @@ const RAW_MARK: u8 = 0xFF;
 pub fn lossless(text: &str) -> String {
     let utf8 = format!("CONVERT({text} USING utf8mb4)");
     format!(
-        "IF(CHAR_LENGTH(REPLACE({utf8},'?',''))=CHAR_LENGTH(REPLACE({text},'?','')),CAST({utf8} AS BINARY),\
-         CONCAT(x'{RAW_MARK:X}',CAST({text} AS BINARY)))"
+        "CASE CHAR_LENGTH(REPLACE({utf8},'?',''))=CHAR_LENGTH(REPLACE({text},'?','')) WHEN 1 THEN CAST({utf8} AS BINARY) \
+         WHEN 0 THEN CONCAT(x'{RAW_MARK:X}',CAST({text} AS BINARY)) END"
     )
 }
 
 pub fn from_lossless(mut bytes: Vec<u8>) -> Value {
     if bytes.first() == Some(&RAW_MARK) { Value::Bytes(bytes.split_off(1)) } else { Value::utf8(bytes) }
 }
+
+/// The server's error where `Codec::whole` meets a value that is too large.
+pub const TOO_LARGE: u16 = 1690;
 
 /// One field of a view, ready for use on every row.
 #[derive(Clone, Debug)]
@@ -211,6 +214,28 @@ impl Codec {
         match self.column.charset.as_deref() {
             Some("latin1") => format!("CONVERT({} USING utf8mb4)", self.name),
             _ => self.select(),
+        }
+    }
+
+    /// Whether the server converts the value for `select` or `utf8`, and the result can outgrow `max_allowed_packet`.
+    pub fn may_overflow(&self) -> bool {
+        self.foreign || self.field.transcode || matches!(self.base, Base::Json | Base::Packed)
+    }
+
+    /// `converted`, or an error where it has outgrown `max_allowed_packet`. The server would give NULL or, for JSON, an
+    /// empty string, on both sides alike, and say so only in a warning that it may be set to drop.
+    pub fn whole(&self, converted: String) -> String {
+        let name = &self.name;
+        let error = format!("~0 + (LENGTH({name}) + 1)");
+        match self.base {
+            _ if !self.may_overflow() || converted == *name => converted,
+            // Printing is slow, so only a document that may be too large is printed twice.
+            Base::Json => format!(
+                "IF(/*!50722 JSON_STORAGE_SIZE({name}) * 8 >= @@max_allowed_packet AND */ LENGTH({name}) = 0, \
+                 CAST({error} AS CHAR), {converted})"
+            ),
+            _ if matches!(self.base.kind(), Kind::Text | Kind::Bytes) => format!("COALESCE({converted}, {error})"),
+            _ => converted,
         }
     }
 

@@ -28,12 +28,23 @@ const SESSION: &str = "SET NAMES utf8mb4, time_zone='+00:00', sql_mode='ALLOW_IN
     lock_wait_timeout=10";
 
 /// Settings that only some servers have.
-const OPTIONAL: [&str; 4] = [
+const OPTIONAL: [&str; 6] = [
     "SET completion_type=0",
     "SET max_execution_time=0",
     "SET max_statement_time=0",
     "SET information_schema_stats_expiry=0",
+    "SET system_versioning_asof=DEFAULT",
+    "SET use_secondary_engine=OFF",
 ];
+
+/// SQL for `Identity::instance`. Only MySQL has `@@server_uuid`, and the comment keeps the query valid on the other
+/// product. A copy of the data directory shares that, or the server id, with its original.
+pub const INSTANCE: &str = "CONCAT(COALESCE(/*!50700 @@server_uuid, */ CONCAT(@@server_id, '@', @@hostname, ':', \
+    @@port)), ' at ', @@server_id, '@', @@hostname, ':', @@port, ' ', HEX(CRC32(@@datadir)))";
+
+/// True in a session that has `SESSION`'s settings.
+pub const IS_OURS: &str =
+    "@@time_zone = '+00:00' AND @@character_set_results = 'utf8mb4' AND @@sql_select_limit = 18446744073709551615";
 
 pub struct Connector {
     pub address: Address,
@@ -45,7 +56,9 @@ pub struct Connector {
 }
 
 struct Known {
-    id: String,
+    instance: String,
+    /// A proxy sends some reads elsewhere, and none that are in a transaction which may write.
+    is_split: bool,
     mariadb: bool,
     tls: bool,
     optional: String,
@@ -57,8 +70,16 @@ impl Connector {
         Ok(Self { address: address.clone(), manners: manners.clone(), tls, tls_optional, known: OnceLock::new() })
     }
 
+    pub fn instance(&self) -> &str {
+        self.known.get().map_or("", |known| &known.instance)
+    }
+
     pub fn server_id(&self) -> &str {
-        self.known.get().map_or("", |known| &known.id)
+        self.instance().split(" at ").next().unwrap_or_default()
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.known.get().is_some_and(|known| known.is_split)
     }
 
     pub fn is_mariadb(&self) -> bool {
@@ -85,8 +106,8 @@ impl Connector {
             attempt = Conn::new(self.options(None)?).await;
         }
         let mut conn = attempt.map_err(|error| self.explain(&error))?;
-        let id = self.prepare(&mut conn).await.map_err(|error| self.explain(&error))?;
-        if id != self.server_id() {
+        let instance = self.prepare(&mut conn).await.map_err(|error| self.explain(&error))?;
+        if instance != self.instance() {
             let side = self.address.side;
             return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
         }
@@ -97,30 +118,31 @@ impl Connector {
         conn.query_drop(format!("{SESSION}, wait_timeout={}", IDLE_LIMIT.as_secs())).await?;
         // Under READ COMMITTED, WITH CONSISTENT SNAPSHOT does nothing.
         conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
-        let mariadb = match self.known.get() {
-            Some(known) => known.mariadb,
-            None => conn.query_first::<String, _>("SELECT VERSION()").await?.is_some_and(|v| v.contains("MariaDB")),
-        };
-        // Only MySQL has @@server_uuid; the comment keeps the query valid after a move to the other product.
-        let id = "SELECT COALESCE(/*!50700 @@server_uuid, */ CONCAT(@@server_id, '@', @@hostname, ':', @@port))";
-        let id: String = conn.query_first(id).await?.unwrap_or_default();
-        match self.known.get() {
-            Some(known) if known.id == id && !known.optional.is_empty() => conn.query_drop(&known.optional).await?,
-            Some(_) => {}
-            None => {
-                let mut accepted = Vec::new();
-                for setting in OPTIONAL {
-                    match conn.query_drop(setting).await {
-                        Ok(()) => accepted.push(setting),
-                        Err(mysql_async::Error::Server(_)) => {}
-                        Err(error) => return Err(error),
-                    }
-                }
-                let tls = conn.opts().ssl_opts().is_some();
-                self.known.get_or_init(|| Known { id: id.clone(), mariadb, tls, optional: accepted.join(";") });
+        let Some(known) = self.known.get() else { return self.learn(conn).await };
+        let instance = instance(conn, known.is_split.then_some("START TRANSACTION")).await?;
+        if instance == known.instance && !known.optional.is_empty() {
+            conn.query_drop(&known.optional).await?;
+        }
+        Ok(instance)
+    }
+
+    async fn learn(&self, conn: &mut Conn) -> mysql_async::Result<String> {
+        let mariadb = conn.query_first::<String, _>("SELECT VERSION()").await?.is_some_and(|v| v.contains("MariaDB"));
+        let mut accepted = Vec::new();
+        for setting in OPTIONAL {
+            match conn.query_drop(setting).await {
+                Ok(()) => accepted.push(setting),
+                Err(mysql_async::Error::Server(_)) => {}
+                Err(error) => return Err(error),
             }
         }
-        Ok(id)
+        // Behind a read/write-splitting proxy, the address stands for the server that would take a write.
+        let writer = instance(conn, Some("START TRANSACTION")).await?;
+        let is_split = instance(conn, Some("START TRANSACTION READ ONLY")).await? != writer
+            || instance(conn, None).await? != writer;
+        let (tls, optional) = (conn.opts().ssl_opts().is_some(), accepted.join(";"));
+        self.known.get_or_init(|| Known { instance: writer.clone(), is_split, mariadb, tls, optional });
+        Ok(writer)
     }
 
     fn options(&self, tls: Option<SslOpts>) -> Result<OptsBuilder> {
@@ -140,6 +162,18 @@ impl Connector {
             // A row or a binlog event may be larger than the server's present max_allowed_packet.
             .max_allowed_packet(Some(1 << 30)))
     }
+}
+
+/// The server that answers inside the transaction which `begin` opens, or outside any.
+async fn instance(conn: &mut Conn, begin: Option<&str>) -> mysql_async::Result<String> {
+    if let Some(begin) = begin {
+        conn.query_drop(begin).await?;
+    }
+    let instance = conn.query_first(format!("SELECT {INSTANCE}")).await?;
+    if begin.is_some() {
+        conn.query_drop("ROLLBACK").await?;
+    }
+    Ok(instance.unwrap_or_default())
 }
 
 /// The TLS to ask for, and whether to go on without it.

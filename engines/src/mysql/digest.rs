@@ -52,7 +52,7 @@ pub fn checksum(view: &View) -> String {
 /// Less than `modulus` in size, which itself stands for NULL. Each string is hashed by itself, which also keeps the
 /// row under `max_allowed_packet`.
 fn number(codec: &Codec, modulus: u64) -> String {
-    let value = codec.select();
+    let value = codec.whole(codec.select());
     let (number, is_unsigned) = match codec.base {
         Base::Int { unsigned } if codec.column.declared.starts_with("bigint") => {
             (format!("{} % {modulus}", codec.name), unsigned)
@@ -60,7 +60,7 @@ fn number(codec: &Codec, modulus: u64) -> String {
         Base::Int { unsigned } => (codec.name.clone(), unsigned),
         Base::Bit | Base::Year => (format!("{value} % {modulus}"), true),
         Base::Date | Base::DateTime { digits: 0 } => (format!("({value} + 0) % {modulus}"), false),
-        _ if codec.field.transcode => (format!("CRC32({})", codec.utf8()), true),
+        _ if codec.field.transcode => (format!("CRC32({})", codec.whole(codec.utf8())), true),
         _ if codec.foreign => (format!("CRC32({})", codec.name), true),
         _ => (format!("CRC32({value})"), true),
     };

@@ -28,7 +28,18 @@ fn passes(status: &Record, wanted: &str, ignored: &str, database: &str) -> bool 
 
 /// `status` is the source's binlog status.
 pub fn is_logged(status: &Record, database: &str) -> bool {
-    passes(status, "Binlog_Do_DB", "Binlog_Ignore_DB", database)
+    // Whether letter case counts is up to the server's settings, so a database that may be ignored is taken to be.
+    let is_ignored =
+        rules(status, "Binlog_Ignore_DB").iter().any(|rule| rule.to_lowercase() == database.to_lowercase());
+    let is_listed = !rules(status, "Binlog_Do_DB").is_empty();
+    passes(status, "Binlog_Do_DB", "Binlog_Ignore_DB", database) && (is_listed || !is_ignored)
+}
+
+/// The binlog's filters as the server's options spell them; empty if it has none.
+pub fn of_binlog(status: &Record) -> String {
+    let options = [("binlog-do-db", "Binlog_Do_DB"), ("binlog-ignore-db", "Binlog_Ignore_DB")];
+    let set = options.iter().filter(|(_, column)| !status.text(column).is_empty());
+    set.map(|(option, column)| format!("{option}={}", status.text(column))).collect::<Vec<_>>().join(" ")
 }
 
 /// One row of a replica's status.

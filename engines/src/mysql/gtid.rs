@@ -65,6 +65,53 @@ impl GtidSet {
     pub fn common(&self, other: &Self) -> Self {
         self.minus(&self.minus(other))
     }
+
+    pub fn plus(mut self, other: &Self) -> Self {
+        for (origin, more) in other.minus(&self).0 {
+            let ranges = self.0.entry(origin).or_default();
+            ranges.extend(more);
+            ranges.sort_unstable();
+        }
+        self
+    }
+
+    /// Those whose UUID, with any tag, `is_wanted` takes.
+    pub fn of(mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|origin, _| is_wanted(origin.split(':').next().unwrap_or_default()));
+        self
+    }
+}
+
+/// One of MariaDB's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gtid {
+    pub domain: u64,
+    pub server: u64,
+    pub number: u64,
+}
+
+/// A MariaDB position, with one GTID for each domain, or a binlog's state, with one for each writer in each domain.
+#[derive(Clone, Debug, Default)]
+pub struct Gtids(pub Vec<Gtid>);
+
+impl Gtids {
+    pub fn parse(text: &str) -> Self {
+        let gtid = |item: &str| {
+            let mut parts = item.trim().split('-').map(|part| part.parse().ok());
+            Some(Gtid { domain: parts.next()??, server: parts.next()??, number: parts.next()?? })
+        };
+        Self(text.split(',').filter_map(gtid).collect())
+    }
+
+    /// A state lists a domain's latest GTID last.
+    pub fn last_in(&self, domain: u64) -> Option<Gtid> {
+        self.0.iter().rfind(|gtid| gtid.domain == domain).copied()
+    }
+
+    /// Whether a binlog in this state has had the transaction. Numbers grow for each writer, and not across writers.
+    pub fn has(&self, gtid: Gtid) -> bool {
+        self.0.iter().any(|last| (last.domain, last.server) == (gtid.domain, gtid.server) && last.number >= gtid.number)
+    }
 }
 
 #[cfg(test)]
@@ -80,6 +127,14 @@ mod tests {
         assert_eq!(set("a:1-10,\nb:1-3").minus(&set("A:1-4:6-12,b:1-3")), set("a:5"));
         assert_eq!(set("a:1-3:tag:1-2").minus(&set("a:1-9")), set("a:tag:1-2"));
         assert_eq!(set("a:7#12:9#13").common(&set("a:1-8")), set("a:7"));
+    }
+
+    #[test]
+    fn a_mariadb_gtid_is_its_writers() {
+        let state = Gtids::parse("0-1-100,0-3-50");
+        assert!(state.has(Gtids::parse("0-1-99").0[0]));
+        assert!(!state.has(Gtids::parse("0-3-51").0[0]) && !state.has(Gtids::parse("0-2-7").0[0]));
+        assert_eq!(state.last_in(0).map(|gtid| gtid.number), Some(50));
     }
 
     #[test]

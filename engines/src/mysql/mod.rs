@@ -2,6 +2,7 @@
 
 mod binlog;
 mod catalog;
+mod channel;
 mod clock;
 mod column;
 mod connector;
@@ -9,7 +10,9 @@ mod digest;
 mod error;
 mod filters;
 mod grants;
+mod group;
 mod gtid;
+mod lead;
 mod ledger;
 mod pool;
 mod query;
@@ -19,74 +22,97 @@ mod repair;
 mod replica;
 mod server;
 mod snapshot;
+mod topology;
 
 use std::sync::Arc;
 
+use clock::MySqlClock;
 pub use grants::GRANTS;
-use proto::{ErrorKind, Result};
+use group::GaleraNode;
+use proto::Result;
 pub use repair::MySqlDialect;
+use replica::NativeReplica;
 use server::Server;
+use topology::{Topology, offered};
 
-use crate::sql::{Source, Target, is_same_server};
+use crate::sql::{Source, Target};
 use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Replica};
 
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
-    let (source, target) = tokio::join!(Server::connect(source, manners), Server::connect(target, manners));
-    let (source, target) = (source?, target?);
-    let (from, channels) = (as_source(&source).await?, offered(replica::channels(&target).await)?);
-    let replica = match from.clock.clone().and(channels.clone()) {
-        Ok(channels) => offered(replica::NativeReplica::find(&source, &target, &channels).await)?,
-        Err(error) => Err(error),
+    let (source, target) = tokio::join!(connect(source, manners), connect(target, manners));
+    let ((source, of_source), (target, of_target)) = (source?, target?);
+    let (from, to) = tokio::try_join!(as_source(&source, &of_source), as_target(&target, &of_target))?;
+    let group = of_source.group.as_ref().filter(|ours| of_target.group.as_ref().is_some_and(|g| g.is_one_with(ours)));
+    let mut is_downstream = false;
+    let replica = match (&from.clock, group) {
+        (Err(why), _) => Err(why.clone()),
+        (Ok(_), Some(group)) if group.is_galera => {
+            Ok(Arc::new(GaleraNode { node: target.clone(), peer: Some(source.clone()) }) as Arc<dyn Replica>)
+        }
+        (Ok(clock), _) => {
+            let now = clock.barrier().await?;
+            let found = offered(NativeReplica::find(&source, &target, (&of_target, group.is_some()), &now).await)?;
+            is_downstream = found.as_ref().is_ok_and(|replica| replica.is_fed_by_source_alone);
+            found.map(|replica| Arc::new(replica) as Arc<dyn Replica>)
+        }
     };
-    let to = Target { database: target.clone(), replicates: channels.map_or(true, |channels| !channels.is_empty()) };
     Ok(Link {
-        same_server: is_same_server(&*source, &*target).await?,
-        replica: replica.map(|replica| Arc::new(replica) as Arc<dyn Replica>),
+        same_server: source.is_same_as(&target).await?,
+        replica,
+        leads: lead::find((&source, &of_source), (&target, &of_target), group.is_some(), is_downstream).await?,
         ledger: Ok(Arc::new(ledger::MySqlLedger::new(&source, &target)) as Arc<dyn Ledger>),
         ..from.with(to)
     })
 }
 
 pub async fn source(address: &Address, manners: &Manners) -> Result<Source> {
-    as_source(&Server::connect(address, manners).await?).await
+    let (server, topology) = connect(address, manners).await?;
+    as_source(&server, &topology).await
 }
 
 pub async fn target(address: &Address, manners: &Manners) -> Result<Target> {
-    let server = Server::connect(address, manners).await?;
-    Ok(Target { replicates: offered(replica::is_replica(&server).await)?.unwrap_or(true), database: server })
+    let (server, topology) = connect(address, manners).await?;
+    as_target(&server, &topology).await
 }
 
-async fn as_source(server: &Arc<Server>) -> Result<Source> {
-    let clock = offered(has_clock(server).await)?;
-    let log = clock.clone().and_then(|()| logs_rows(server));
+async fn connect(address: &Address, manners: &Manners) -> Result<(Arc<Server>, Topology)> {
+    let server = Server::connect(address, manners).await?;
+    let topology = Topology::read(&server).await?;
+    Ok((server, topology))
+}
+
+async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> {
+    let role = topology.role(server).await?;
+    let filters = offered(binlog_filters(server, topology).await)?;
+    let clock = MySqlClock::new(server, topology.may_replicate(server));
+    let log = filters.clone().and_then(|filters| logs_rows(server).map(|()| filters));
     Ok(Source {
         database: server.clone(),
-        clock: clock.map(|()| Arc::new(clock::MySqlClock(server.clone())) as Arc<dyn Clock>),
-        log: log.map(|()| Arc::new(binlog::Binlog(server.clone())) as Arc<dyn ChangeLog>),
+        role,
+        clock: filters.map(|_| Arc::new(clock) as Arc<dyn Clock>),
+        log: log.map(|filters| Arc::new(binlog::Binlog { server: server.clone(), filters }) as Arc<dyn ChangeLog>),
+        leads: lead::of_source((server, topology)),
     })
 }
 
-/// Tells "the server does not offer this" from a lost connection, which must not change the method.
-fn offered<T>(result: Result<T>) -> Result<Result<T>> {
-    match result {
-        Err(error) if error.kind != ErrorKind::Setup => Err(error),
-        other => Ok(other),
-    }
+async fn as_target(server: &Arc<Server>, topology: &Topology) -> Result<Target> {
+    Ok(Target { database: server.clone(), role: topology.role(server).await? })
 }
 
-async fn has_clock(source: &Server) -> Result<()> {
+/// Fails if there is no binlog whose position moves with every write.
+async fn binlog_filters(source: &Server, topology: &Topology) -> Result<String> {
     let address = &source.connector.address;
     if !source.has_binlog() {
         return Err(address.refusal(clock::OFF));
     }
-    clock::status(source, &mut source.reads.session().await?).await?;
-    let relays = ["log_slave_updates", "log_replica_updates"].iter().any(|name| source.variable(name) == "ON");
-    if !relays && replica::is_replica(source).await? {
+    let status = clock::status(source, &mut source.reads.session().await?).await?;
+    if !topology.relays && topology.may_replicate(source) {
+        topology.channels.as_ref().map_err(Clone::clone)?;
         return Err(address.refusal(
             "it is a replica that leaves what it applies out of its binlog. Start it with log_replica_updates=ON",
         ));
     }
-    Ok(())
+    Ok(filters::of_binlog(&status.record))
 }
 
 fn logs_rows(source: &Server) -> Result<()> {

@@ -10,36 +10,40 @@ use proto::{ErrorKind, Result};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::connector::{Connector, IDLE_LIMIT};
+use super::connector::{Connector, IDLE_LIMIT, INSTANCE, IS_OURS};
 use super::error;
 use super::record::Record;
-use crate::sql::{After, TIDY_LIMIT, supervised};
+use crate::sql::{After, Limit, TIDY_LIMIT, supervised};
 
-/// What becomes of `sql_log_bin`. It is set on every new connection, so a reconnect cannot lose it.
+/// What a pool is for, and so what becomes of `sql_log_bin`. That is set on every new connection, so a reconnect
+/// cannot lose it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Logging {
-    On,
-    Off,
-    /// Off if the account may.
-    OffIfAllowed,
+pub enum Purpose {
+    /// Unlogged on MariaDB if the account may, which lets a snapshot give up its metadata locks.
+    Reads,
+    LoggedWrites,
+    UnloggedWrites,
 }
 
 pub struct Pool {
     pub connector: Arc<Connector>,
-    logging: Logging,
+    purpose: Purpose,
     refused_unlogged: AtomicBool,
     idle: Mutex<Vec<(Conn, Instant)>>,
     tidying: TaskTracker,
 }
 
 impl Pool {
-    pub fn new(connector: &Arc<Connector>, logging: Logging, tidying: &TaskTracker) -> Arc<Self> {
+    pub fn new(connector: &Arc<Connector>, purpose: Purpose, tidying: &TaskTracker) -> Arc<Self> {
         let (connector, tidying) = (connector.clone(), tidying.clone());
-        Arc::new(Self { connector, logging, refused_unlogged: AtomicBool::new(false), idle: Mutex::default(), tidying })
+        Arc::new(Self { connector, purpose, refused_unlogged: AtomicBool::new(false), idle: Mutex::default(), tidying })
     }
 
     pub fn is_unlogged(&self) -> bool {
-        self.logging != Logging::On && !self.refused_unlogged.load(Ordering::Relaxed)
+        match self.purpose {
+            Purpose::Reads => self.connector.is_mariadb() && !self.refused_unlogged.load(Ordering::Relaxed),
+            purpose => purpose == Purpose::UnloggedWrites,
+        }
     }
 
     pub async fn session(self: &Arc<Self>) -> Result<Session> {
@@ -57,12 +61,16 @@ impl Pool {
         if fresh && self.is_unlogged() {
             session.after = After::Close;
             match session.run("SET sql_log_bin=0").await {
-                Err(_) if self.logging == Logging::OffIfAllowed && session.last_code.is_some() => {
+                Err(_) if self.purpose == Purpose::Reads && session.last_code.is_some() => {
                     self.refused_unlogged.store(true, Ordering::Relaxed);
                 }
                 other => drop(other?),
             }
             session.after = After::Reuse;
+        }
+        if self.purpose == Purpose::Reads && self.connector.is_split() {
+            session.after = After::Rollback;
+            session.run("START TRANSACTION").await?;
         }
         Ok(session)
     }
@@ -103,6 +111,9 @@ impl Pool {
     }
 }
 
+/// Gets each row, with the number of its statement.
+type Each<'a> = &'a mut (dyn FnMut(usize, Row) -> Result<()> + Send);
+
 pub struct Session {
     pool: Arc<Pool>,
     conn: Option<Conn>,
@@ -116,7 +127,12 @@ pub struct Session {
 
 impl Session {
     pub async fn run(&mut self, sql: &str) -> Result<u64> {
-        self.stream(sql, true, &mut |_| Ok(())).await?;
+        self.run_all(&[sql]).await
+    }
+
+    /// Sends the statements at once, and returns how many rows the last one changed.
+    pub async fn run_all(&mut self, statements: &[&str]) -> Result<u64> {
+        self.send(statements, Limit::Whole, &mut |_, _| Ok(())).await?;
         Ok(self.conn.as_ref().map_or(0, Conn::affected_rows))
     }
 
@@ -126,7 +142,7 @@ impl Session {
             records.push(Record::from(row));
             Ok(())
         };
-        self.stream(sql, true, &mut keep).await?;
+        self.stream(sql, Limit::Whole, &mut keep).await?;
         Ok(records)
     }
 
@@ -142,38 +158,60 @@ impl Session {
         }
     }
 
-    pub fn warnings(&self) -> u16 {
-        self.conn.as_ref().map_or(0, Conn::get_warnings)
-    }
-
-    /// With `limited`, the query gets `--query-timeout`; without, it runs for as long as the server is alive.
     pub async fn stream(
         &mut self,
         sql: &str,
-        limited: bool,
+        limit: Limit,
         each: &mut (dyn FnMut(Row) -> Result<()> + Send),
     ) -> Result<()> {
-        self.stream_all(&[sql], limited, &mut |_, row| each(row)).await
+        self.stream_all(&[sql], limit, &mut |_, row| each(row)).await
     }
 
-    /// Sends the statements at once, and gives each row with its statement's number.
-    pub async fn stream_all(
-        &mut self,
-        statements: &[impl AsRef<str> + Sync],
-        limited: bool,
-        each: &mut (dyn FnMut(usize, Row) -> Result<()> + Send),
-    ) -> Result<()> {
+    /// Sends the queries at once, and gives each row with its query's number.
+    ///
+    /// A proxy routes a request whole, so the first statement of each asks who answers, and in whose session. No row
+    /// of another server gets through.
+    pub async fn stream_all(&mut self, queries: &[impl AsRef<str> + Sync], limit: Limit, each: Each<'_>) -> Result<()> {
+        let connector = self.pool.connector.clone();
+        let (proof, mut is_astray) = (format!("SELECT {INSTANCE}, {IS_OURS}"), false);
+        let statements: Vec<&str> = [proof.as_str()].into_iter().chain(queries.iter().map(AsRef::as_ref)).collect();
+        let mut proving = |at: usize, row: Row| {
+            if let Some(at) = at.checked_sub(1) {
+                return each(at, row);
+            }
+            let answer = Record::from(row);
+            is_astray = answer.at(0) != connector.instance();
+            let fault = match (is_astray, answer.at(1)) {
+                (false, "1") => return Ok(()),
+                (false, _) => "ran a read in a session that lacks rowproof's settings".to_owned(),
+                (true, _) => format!("sent a read to {}, and not to {}", answer.at(0), connector.instance()),
+            };
+            Err(connector.address.refusal(format!(
+                "a proxy {fault}. Connect to the server itself, or through a port that is pinned to it"
+            )))
+        };
+        let outcome = self.send(&statements, limit, &mut proving).await;
+        if is_astray {
+            // After a failover behind the proxy, this fails with `ErrorKind::Moved`.
+            connector.connect().await?;
+        }
+        outcome
+    }
+
+    async fn send(&mut self, statements: &[&str], limit: Limit, each: Each<'_>) -> Result<()> {
         let pool = self.pool.clone();
         let connector = &pool.connector;
         let side = connector.address.side;
         let conn = self.conn.as_mut().filter(|_| self.busy.is_none());
         let conn = conn.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
         (self.busy, self.last_code) = (Some(pool.tidying.token()), None);
+        let heard = AtomicBool::new(false);
         let query = async {
-            let sql: Vec<String> = statements.iter().map(|sql| pool.tag() + sql.as_ref()).collect();
+            let sql: Vec<String> = statements.iter().map(|sql| pool.tag() + sql).collect();
             let mut result = conn.query_iter(sql.join(";")).await?;
             for at in 0..statements.len() {
                 while let Some(row) = result.next().await? {
+                    heard.store(limit == Limit::Silence, Ordering::Relaxed);
                     if let Err(error) = each(at, row) {
                         return Ok(Err(error));
                     }
@@ -186,8 +224,7 @@ impl Session {
             drop(tokio::time::timeout(TIDY_LIMIT, conn.disconnect()).await);
             Ok(())
         };
-        let outcome =
-            supervised(&connector.address, limited.then_some(connector.manners.query_timeout), probe, query).await?;
+        let outcome = supervised(&connector.address, (connector.manners.query_timeout, &heard), probe, query).await?;
         match outcome {
             Ok(Ok(())) => {
                 self.busy = None;

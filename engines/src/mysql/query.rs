@@ -18,6 +18,8 @@ pub fn clauses(view: &View, span: &Span, index: Option<&str>, conditions: impl I
     }
     if let Some(index) = index {
         sql += &format!(" FORCE INDEX ({})", ident(index));
+    } else if view.avoids_indexes {
+        sql += " USE INDEX ()";
     }
     let keys = Codec::keys(view);
     let lower = span.lower.as_ref().map(|key| beyond(&keys, &key.0, ">", ">"));
@@ -100,5 +102,5 @@ pub fn is_null(codec: &Codec) -> String {
 }
 
 pub fn selects(codecs: &[Codec]) -> String {
-    list(codecs.iter().map(Codec::select))
+    list(codecs.iter().map(|codec| codec.whole(codec.select())))
 }

@@ -194,8 +194,11 @@ pub struct MySqlWriter(Session);
 impl MySqlWriter {
     pub async fn open(mut session: Session) -> Result<Self> {
         session.after = After::Close;
+        // Inside a transaction, a proxy asks the server that will take the writes.
+        session.run("START TRANSACTION").await?;
         // A server that logs statements refuses READ COMMITTED.
         let logs_rows = session.value("SELECT @@binlog_format").await? != "STATEMENT";
+        session.run("ROLLBACK").await?;
         // Parallel appliers that wait for their turn to commit can deadlock with this unseen, so it gives way soon.
         let own = logs_rows
             .then_some(NO_GAP_LOCKS)

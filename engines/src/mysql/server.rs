@@ -9,13 +9,13 @@ use tokio_util::task::TaskTracker;
 
 use super::column::Codec;
 use super::connector::Connector;
-use super::pool::{Logging, Pool, Session};
+use super::pool::{Pool, Purpose, Session};
 use super::record::Record;
 use super::repair::{MySqlDialect, MySqlWriter};
 use super::snapshot::{self, MySqlSnapshot};
-use super::{catalog, query, quote};
-use crate::sql::{After, TIDY_LIMIT};
-use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, Snapshot, Writer};
+use super::{catalog, query, quote, topology};
+use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
+use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, NoLease, Role, Snapshot, Writer};
 
 pub struct Server {
     pub connector: Arc<Connector>,
@@ -32,23 +32,35 @@ impl Server {
     pub async fn connect(address: &Address, manners: &Manners) -> Result<Arc<Self>> {
         let connector = Arc::new(Connector::new(address, manners)?);
         let tidying = TaskTracker::new();
-        let logged = Pool::new(&connector, Logging::On, &tidying);
+        let reads = Pool::new(&connector, Purpose::Reads, &tidying);
         let pair = |record: Record| (record.at(0).to_lowercase(), record.at(1).to_owned());
-        let variables: HashMap<_, _> = logged.records("SHOW GLOBAL VARIABLES").await?.into_iter().map(pair).collect();
+        let variables: HashMap<_, _> = reads.records("SHOW GLOBAL VARIABLES").await?.into_iter().map(pair).collect();
         let mariadb = connector.is_mariadb();
         let has_binlog = variables.get("log_bin").is_some_and(|value| value == "ON");
         Ok(Arc::new(Self {
-            reads: Pool::new(&connector, if mariadb { Logging::OffIfAllowed } else { Logging::On }, &tidying),
-            unlogged: Pool::new(&connector, if has_binlog { Logging::Off } else { Logging::On }, &tidying),
+            logged: Pool::new(&connector, Purpose::LoggedWrites, &tidying),
+            unlogged: Pool::new(
+                &connector,
+                if has_binlog { Purpose::UnloggedWrites } else { Purpose::LoggedWrites },
+                &tidying,
+            ),
             identity: Identity {
                 url: address.to_string(),
                 product: if mariadb { "MariaDB" } else { "MySQL" },
                 version: variables.get("version").cloned().unwrap_or_default(),
                 id: connector.server_id().to_owned(),
+                instance: connector.instance().to_owned(),
                 tls: connector.uses_tls(),
+                routing: match connector.is_split() {
+                    true => {
+                        "a proxy splits reads, so all run in transactions; each request returns the server's identity"
+                    }
+                    false => "each request returns the server's identity",
+                },
+                session: "each request returns the session's settings",
             },
             connector,
-            logged,
+            reads,
             variables,
             tidying,
         }))
@@ -59,12 +71,20 @@ impl Server {
         self.variables.get(name).map_or("", String::as_str)
     }
 
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.variables.contains_key(name)
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.connector.is_mariadb()
     }
 
     pub fn has_binlog(&self) -> bool {
         self.variable("log_bin") == "ON"
+    }
+
+    pub fn has_gtids(&self) -> bool {
+        self.is_mariadb() || self.variable("gtid_mode") == "ON"
     }
 
     /// Major and minor.
@@ -96,6 +116,21 @@ impl Server {
         }
     }
 
+    /// Host names and server ids prove nothing either way; a lock seen from both addresses does.
+    pub async fn is_same_as(&self, other: &Self) -> Result<bool> {
+        let name = format!("'rowproof {:032x}'", rand::random::<u128>());
+        let mut holder = self.reads.session().await?;
+        holder.after = After::Close;
+        let taken = holder.try_records(&format!("SELECT GET_LOCK({name}, 0)")).await?;
+        let seen = other.reads.session().await?.try_records(&format!("SELECT IS_USED_LOCK({name})")).await?;
+        // A pool may have let go of the lock meanwhile, and some servers have none.
+        let held = holder.try_records(&format!("SELECT RELEASE_LOCK({name})")).await?;
+        Ok(match (taken.and(held).as_deref(), seen.as_deref()) {
+            (Some([held]), Some([seen])) if held.at(0) == "1" => !seen.at(0).is_empty(),
+            _ => self.identity.instance == other.identity.instance,
+        })
+    }
+
     /// The privilege that `SET sql_log_bin=0` needs.
     pub fn unlogged_privilege(&self) -> &'static str {
         match (self.is_mariadb(), self.version()) {
@@ -124,6 +159,10 @@ impl Database for Server {
         &MySqlDialect
     }
 
+    async fn role(&self) -> Result<Role> {
+        topology::Topology::read(self).await?.role(self).await
+    }
+
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
         catalog::read(self, request).await
     }
@@ -145,7 +184,11 @@ impl Database for Server {
             found = Some(Key(snapshot::read(&keys, row.unwrap_raw())));
             Ok(())
         };
-        self.reads.session().await?.stream(&snapshot::timed_select(&self.reads, &rest), true, &mut keep).await?;
+        self.reads
+            .session()
+            .await?
+            .stream(&snapshot::timed_select(&self.reads, &rest), Limit::Whole, &mut keep)
+            .await?;
         Ok(found)
     }
 
@@ -168,12 +211,14 @@ impl Database for Server {
         let mut session = self.reads.session().await?;
         session.after = After::Close;
         let name = quote::text(name);
-        let taken = session.value(&format!("SELECT GET_LOCK({name}, 0)")).await? == "1";
-        Ok(taken.then(|| Box::new(UserLock { session, name }) as Box<dyn Lease>))
-    }
-
-    async fn is_leased(&self, name: &str) -> Result<bool> {
-        Ok(!self.reads.value(&format!("SELECT IS_USED_LOCK({})", quote::text(name))).await?.is_empty())
+        session.run(&format!("SET wait_timeout = {}", LEASE_LIMIT.as_secs())).await?;
+        // Galera may have no user locks. Two sidecars then both run.
+        let answer = session.try_records(&format!("SELECT GET_LOCK({name}, 0)")).await?;
+        Ok(match answer.as_deref() {
+            None => Some(Box::new(NoLease)),
+            Some([taken]) if taken.at(0) == "1" => Some(Box::new(UserLock { session, name })),
+            Some(_) => None,
+        })
     }
 
     async fn writer(&self, unlogged: bool) -> Result<Box<dyn Writer>> {

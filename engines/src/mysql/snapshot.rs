@@ -8,12 +8,11 @@ use async_trait::async_trait;
 use mysql_async::Value as Cell;
 use proto::{Checksum, ErrorKind, HashAt, Key, Result, Row, RowHasher, Span, Value, View};
 
-use super::column::{Base, Codec};
+use super::column::{self, Codec};
 use super::digest;
 use super::pool::{Pool, Session};
-use super::query;
-use crate::sql::After;
-use crate::sql::{batches, exactly};
+use super::{query, quote};
+use crate::sql::{After, Limit, batches, exactly};
 use crate::{HashSink, Snapshot};
 
 /// Under the smallest usual `max_allowed_packet`.
@@ -33,44 +32,38 @@ impl MySqlSnapshot {
     pub async fn open(pool: &Arc<Pool>, has_binlog: bool) -> Result<Self> {
         let mut session = pool.session().await?;
         session.after = After::Rollback;
-        session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").await?;
-        let savepoint = session.try_records("SAVEPOINT rowproof").await?.is_some();
+        // A proxy that splits reads takes READ ONLY for leave to send the transaction to a replica.
+        let mode = if pool.connector.is_split() { "" } else { ", READ ONLY" };
+        session.run(&format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{mode}")).await?;
+        let savepoint = match session.run("SAVEPOINT rowproof").await {
+            Err(error) if error.kind == ErrorKind::Query => false,
+            set => set.map(|_| true)?,
+        };
         // MariaDB keeps metadata locks across ROLLBACK TO while the session writes to the binlog.
         let releases_locks = savepoint && (!pool.connector.is_mariadb() || !has_binlog || pool.is_unlogged());
         Ok(Self { session, pool: pool.clone(), releases_locks })
     }
 
     /// Each of `rests` follows a SELECT of its own. `each` gets the rows, and the number of their query.
-    async fn select(&mut self, view: &View, rests: &[String], each: Each<'_>) -> Result<()> {
-        // A scan with no index to split it along gets no time limit: nothing shorter could replace it.
-        let limited = view.index.is_some();
-        let select = |rest: &String| if limited { timed_select(&self.pool, rest) } else { format!("SELECT {rest}") };
+    async fn select(&mut self, view: &View, rests: &[String], limit: Limit, each: Each<'_>) -> Result<()> {
+        let select = |rest: &String| match limit {
+            Limit::Whole => timed_select(&self.pool, rest),
+            Limit::Silence => format!("SELECT {rest}"),
+        };
         let selects: Vec<String> = rests.iter().map(select).collect();
-        // Only the last statement's warnings can be shown, and only those of a conversion matter.
-        let converts =
-            |codec: &Codec| codec.foreign || codec.field.transcode || matches!(codec.base, Base::Json | Base::Packed);
-        let longest = selects.iter().map(String::len).max().unwrap_or(1);
-        let at_once = if Codec::all(view).iter().any(converts) { 1 } else { (BYTES_PER_QUERY / longest).max(1) };
+        let at_once = (BYTES_PER_QUERY / selects.iter().map(String::len).max().unwrap_or(1)).max(1);
         for (batch, selects) in selects.chunks(at_once).enumerate() {
-            self.session
-                .stream_all(selects, limited, &mut |at, row| each(batch * at_once + at, row.unwrap_raw()))
-                .await?;
-            if self.session.warnings() > 0 {
-                self.refuse_overflow(view).await?;
+            let mut each = |at, row: mysql_async::Row| each(batch * at_once + at, row.unwrap_raw());
+            let read = self.session.stream_all(selects, limit, &mut each).await;
+            if self.session.last_code == Some(column::TOO_LARGE) && Codec::all(view).iter().any(Codec::may_overflow) {
+                let (side, table) = (self.pool.connector.address.side, &view.table.name);
+                let why = format!("{side}: a value of {table} is larger than max_allowed_packet. Raise that setting");
+                return Err(ErrorKind::Query.because(why));
             }
+            read?;
         }
         if self.releases_locks {
             self.session.run("ROLLBACK TO SAVEPOINT rowproof").await?;
-        }
-        Ok(())
-    }
-
-    /// A conversion that outgrows `max_allowed_packet` gives NULL, and would do so on both sides.
-    async fn refuse_overflow(&mut self, view: &View) -> Result<()> {
-        if self.session.records("SHOW WARNINGS").await?.iter().any(|warning| warning.text("Code") == "1301") {
-            let (side, table) = (self.pool.connector.address.side, &view.table.name);
-            let why = format!("{side}: a value of {table} is larger than max_allowed_packet. Raise that setting");
-            return Err(ErrorKind::Query.because(why));
         }
         Ok(())
     }
@@ -83,7 +76,7 @@ impl MySqlSnapshot {
                 let hash = unsigned(&mut cells)?;
                 sink(Key(read(&keys, cells)), hash)
             };
-            return self.select(view, &[rest], &mut each).await;
+            return self.select(view, &[rest], Limit::of_rows(view), &mut each).await;
         }
         let (codecs, mut hasher) = (Codec::all(view), RowHasher::default());
         let mut each = |_, cells: Cells| {
@@ -93,7 +86,7 @@ impl MySqlSnapshot {
             cells.for_each(|(codec, cell)| codec.hash(cell, &mut hasher));
             sink(Key(key), hasher.finish(view.hashing.salt))
         };
-        self.select(view, &[format!("{} {from}", query::selects(&codecs))], &mut each).await
+        self.select(view, &[format!("{} {from}", query::selects(&codecs))], Limit::of_rows(view), &mut each).await
     }
 }
 
@@ -119,7 +112,8 @@ impl Snapshot for MySqlSnapshot {
             }
             Ok(())
         };
-        self.select(view, &spans.iter().map(rest).collect::<Vec<_>>(), &mut each).await?;
+        let limit = if at_server { Limit::Whole } else { Limit::of_rows(view) };
+        self.select(view, &spans.iter().map(rest).collect::<Vec<_>>(), limit, &mut each).await?;
         Ok(sums)
     }
 
@@ -149,9 +143,26 @@ impl Snapshot for MySqlSnapshot {
                 }
                 Ok(())
             };
-            self.select(view, &[format!("{}, {in_filter} {from}", query::selects(&codecs))], &mut each).await?;
+            self.select(
+                view,
+                &[format!("{}, {in_filter} {from}", query::selects(&codecs))],
+                Limit::of_rows(view),
+                &mut each,
+            )
+            .await?;
         }
         Ok(rows)
+    }
+
+    async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
+        let rests: Vec<String> = match spans {
+            Some(spans) => spans.iter().map(|span| format!("COUNT(*) {}", query::from(view, span, None))).collect(),
+            None => vec![format!("COUNT(*) FROM {} USE INDEX ()", quote::table(&view.table.name))],
+        };
+        let mut rows = 0;
+        self.select(view, &rests, Limit::Whole, &mut |_, mut cells| unsigned(&mut cells).map(|count| rows += count))
+            .await?;
+        Ok(Some(rows))
     }
 }
 

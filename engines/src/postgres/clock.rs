@@ -17,46 +17,26 @@ use crate::Clock;
 const FLUSH_DELAYS: u32 = 4;
 
 /// As far as another server can have read this one's log.
-pub const END_OF_LOG: &str =
-    "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
+pub async fn end_of_log(server: &Server) -> Result<u64> {
+    let sql = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
+    let [end] = server.pool.row(sql).await?;
+    lsn(&end).ok_or_else(|| ErrorKind::Query.because(format!("{}: it tells no position", server.address().side)))
+}
 
 pub struct WalClock {
     server: Arc<Server>,
-    /// A target that may be ahead of this standby, as its primary or another standby.
-    rival: Option<Arc<Server>>,
     /// The transactions that had ended at the last barrier, and the end of the log then, flushed or not.
     last: Mutex<Option<(String, Option<u64>)>>,
 }
 
 impl WalClock {
-    pub fn new(server: &Arc<Server>, rival: Option<Arc<Server>>) -> Self {
-        Self { server: server.clone(), rival, last: Mutex::default() }
-    }
-
-    /// Waits for what the rival has by now, or its newer rows would pass for damage.
-    async fn replayed(&self) -> Result<u64> {
-        let (since, mut goal) = (Instant::now(), None);
-        if let Some(rival) = &self.rival {
-            goal = lsn(&rival.pool.row::<1>(END_OF_LOG).await?[0]);
-        }
-        loop {
-            let [replayed] = self.server.pool.row("SELECT pg_last_wal_replay_lsn() WHERE pg_is_in_recovery()").await?;
-            let replayed = lsn(&replayed).ok_or_else(|| ErrorKind::Moved.because("source: it has been promoted"))?;
-            if Some(replayed) >= goal {
-                return Ok(replayed);
-            }
-            if since.elapsed() > self.server.pool.connector.manners.query_timeout {
-                return Err(ErrorKind::Lag.because(
-                    "source: it is a standby, and has stayed behind the target for --query-timeout. Swap --source and --target",
-                ));
-            }
-            pause(since).await;
-        }
+    pub fn new(server: &Arc<Server>) -> Self {
+        Self { server: server.clone(), last: Mutex::default() }
     }
 
     async fn after_all_commits(&self) -> Result<u64> {
         if self.server.is_standby() {
-            return self.replayed().await;
+            return end_of_log(&self.server).await;
         }
         let mut session = self.server.pool.session().await?;
         let now = "SELECT txid_current_snapshot(), pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn(), \
@@ -80,7 +60,7 @@ impl Clock for WalClock {
     async fn barrier(&self) -> Result<Point> {
         let (time, offset) = (Timestamp::now(), self.after_all_commits().await?);
         let name = format!("{:X}/{:X}", offset >> 32, offset as u32);
-        Ok(Point { position: Position { file: 0, offset }, name, gtids: String::new(), time })
+        Ok(Point { position: Position { file: 0, offset }, name, gtids: String::new(), writers: String::new(), time })
     }
 
     /// Only the end of a window needs this, and with no log there is none.

@@ -1,4 +1,7 @@
-//! Opens connections: session settings, and the assurance that all lead to one server.
+//! Opens connections, and knows what each transaction must set and ask.
+//!
+//! A pooler may hand a session to the application between any two transactions, and a balancer may send each to
+//! another server. So every setting is local to a transaction, and every read asks who answers.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -14,7 +17,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::column::is_true;
 use super::{error, quote, tls};
 use crate::address::Engine;
-use crate::sql::{list, silence};
+use crate::sql::silence;
 use crate::{Address, Manners};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,23 +43,35 @@ pub const PRINTING: [(&str, &str); 10] = [
 pub const USERS_PATH: &str = "SET LOCAL search_path TO DEFAULT";
 
 /// Each is set where the server has it, and lets any account set it.
-const MANNERS: [(&str, &str); 12] = [
-    // Only a repair's transaction says otherwise.
-    ("default_transaction_read_only", "on"),
+const MANNERS: [(&str, &str); 10] = [
+    // On this path, no function that a user has made can stand in for one of the server's.
+    ("search_path", "pg_catalog"),
     // A table whose policies would hide rows then gives an error.
     ("row_security", "off"),
-    ("default_transaction_isolation", "read committed"),
+    ("gin_fuzzy_search_limit", "0"),
     ("quote_all_identifiers", "off"),
     ("lock_timeout", "10s"),
     ("lockwait_timeout", "10s"),
     ("transaction_timeout", "0"),
-    ("idle_session_timeout", "0"),
-    ("session_timeout", "0"),
     // --threads is all that rowproof takes of the server.
     ("max_parallel_workers_per_gather", "0"),
     ("jit", "off"),
     ("client_min_messages", "error"),
 ];
+
+/// For a session that no other client gets. Each is set where the server has it.
+const OWN_SESSION: [(&str, &str); 4] = [
+    // A `--where` could end the transaction that it runs in.
+    ("default_transaction_read_only", "on"),
+    ("idle_session_timeout", "0"),
+    ("session_timeout", "0"),
+    // Ends a long scan when rowproof is killed.
+    ("client_connection_check_interval", "2s"),
+];
+
+/// Differs between any two running servers, even clones, and between their databases and roles.
+pub const PROCESS: &str = "pg_catalog.concat_ws(' ', extract(epoch FROM pg_catalog.pg_postmaster_start_time()), \
+    pg_catalog.current_setting('port'), pg_catalog.pg_is_in_recovery(), pg_catalog.current_database())";
 
 pub struct Connector {
     pub address: Address,
@@ -69,6 +84,7 @@ pub struct Connector {
 
 #[derive(Clone, Debug, Default)]
 pub struct Known {
+    /// See `Identity::instance`.
     pub id: String,
     /// Shared by a primary and its standbys. Empty if the server does not tell.
     pub cluster: String,
@@ -76,10 +92,16 @@ pub struct Known {
     pub version: u32,
     pub is_standby: bool,
     pub tls: bool,
+    /// The server's process was not started for this client, and may serve others.
+    pub is_pooled: bool,
+    /// `SET LOCAL` for each setting that the server has.
+    pub settings: String,
 }
 
 pub struct Connection {
     pub client: Client,
+    /// What `PROCESS` gave when the server was recognised.
+    pub process: String,
     /// Without the client it ends by itself, but only after the query under way.
     pub task: AbortHandle,
 }
@@ -115,46 +137,61 @@ impl Connector {
             }
         }
         let (client, driver) = attempt.map_err(|error| self.explain(&error))?;
-        let connection = Connection { client, task: tokio::spawn(driver).abort_handle() };
-        let now = self.prepare(&connection.client, tls).await.map_err(|error| self.explain(&error))?;
+        let task = tokio::spawn(driver).abort_handle();
+        let (now, process) = self.prepare(&client, tls).await.map_err(|error| self.explain(&error))?;
         if self.known.get_or_init(|| now.clone()).id != now.id {
             let side = self.address.side;
             return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
         }
-        Ok(connection)
+        Ok(Connection { client, process, task })
     }
 
-    async fn prepare(&self, client: &Client, tls: bool) -> Result<Known, tokio_postgres::Error> {
+    async fn prepare(&self, client: &Client, tls: bool) -> Result<(Known, String), tokio_postgres::Error> {
         let milliseconds = |time: Duration| time.as_millis().min(i32::MAX as u128).to_string();
         let limits = [
             ("statement_timeout", milliseconds(self.manners.query_timeout.max(CONNECT_TIMEOUT))),
             ("idle_in_transaction_session_timeout", milliseconds(IDLE_LIMIT)),
         ];
-        let settings = PRINTING.into_iter().chain(MANNERS).chain(limits.iter().map(|(name, value)| (*name, &**value)));
-        let settings = list(settings.map(|(name, value)| format!("({}, {})", quote::text(name), quote::text(value))));
-        // On this path, no function that a user has made can stand in for one of the server's.
+        // A pooler names its client with SET, if at all. Only the client itself does so on logging in.
         let facts = format!(
-            "SET search_path = pg_catalog; SELECT set_config(name, value, false) FROM (VALUES {settings}) v(name, value) \
-             WHERE name IN (SELECT name FROM pg_settings WHERE context = 'user'); \
-             SELECT current_setting('server_version_num'), pg_is_in_recovery(), current_database(), current_setting('port')"
+            "SET LOCAL search_path = pg_catalog; \
+             SELECT current_setting('server_version_num'), pg_is_in_recovery(), current_database(), \
+               current_setting('port'), host(inet_server_addr()), {PROCESS}, \
+               (SELECT setting = 'rowproof' AND source = 'client' FROM pg_settings WHERE name = 'application_name'), \
+               (SELECT string_agg(name, ' ') FROM pg_settings WHERE context = 'user')"
         );
-        let [number, recovery, database, port] = last_row(client, &facts).await?;
+        let [number, recovery, database, port, host, process, is_own, settable] = last_row(client, &facts).await?;
         let version = if self.address.engine == Engine::OpenGauss { 9 } else { number.parse().unwrap_or(0) / 10_000 };
-        // Managed services may refuse either. The second ends a long scan when rowproof is killed.
+        let set = |scope: &str, settings: &mut dyn Iterator<Item = (&str, &str)>| {
+            let known = settings.filter(|(name, _)| settable.split(' ').any(|known| known == *name));
+            known.map(|(name, value)| format!("SET {scope} {name} = {}; ", quote::text(value))).collect::<String>()
+        };
+        let limits = limits.iter().map(|(name, value)| (*name, &**value));
+        let settings = set("LOCAL", &mut MANNERS.into_iter().chain(PRINTING).chain(limits));
+        // Managed services may refuse either.
         let optional = async |sql: &str| match last_row::<1>(client, sql).await {
             Err(error) if error.as_db_error().is_some() => Ok(Default::default()),
             other => other,
         };
         let [mut cluster] = Default::default();
         if version >= 10 {
-            [cluster] = optional("SELECT system_identifier FROM pg_control_system()").await?;
+            [cluster] = optional("SELECT system_identifier FROM pg_catalog.pg_control_system()").await?;
         }
-        if version >= 14 {
-            optional("SET client_connection_check_interval = '2s'").await?;
+        if is_true(&is_own) {
+            let (needed, wanted) = OWN_SESSION.split_at(OWN_SESSION.len() - 1);
+            client.batch_execute(&set("SESSION", &mut needed.iter().copied())).await?;
+            optional(&set("SESSION", &mut wanted.iter().copied())).await?;
         }
-        let (is_standby, place) = (is_true(&recovery), if cluster.is_empty() { self.address.host() } else { &cluster });
-        let id = format!("{place}:{port}/{database}{}", if is_standby { " standby" } else { "" });
-        Ok(Known { id, cluster, version, is_standby, tls })
+        let (is_standby, family) =
+            (is_true(&recovery), if cluster.is_empty() { self.address.host() } else { &cluster });
+        // Clones share all of that, and differ in where they listen.
+        let place = match host.as_str() {
+            "" => self.address.parameter("socket").unwrap_or(self.address.host()),
+            "::1" => "127.0.0.1",
+            host => host,
+        };
+        let id = format!("{family}:{port}/{database}{} at {place}", if is_standby { " standby" } else { "" });
+        Ok((Known { id, cluster, version, is_standby, tls, is_pooled: !is_true(&is_own), settings }, process))
     }
 
     fn config(&self, tls: bool) -> Result<Config> {

@@ -1,6 +1,7 @@
 //! Reusable connections whose queries always end: by their result, a time limit, or a cancel when abandoned.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,8 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::connector::{Connection, Connector, IDLE_LIMIT};
-use crate::sql::{After, TIDY_LIMIT, supervised};
+use super::connector::{Connection, Connector, IDLE_LIMIT, PROCESS};
+use crate::sql::{After, Limit, TIDY_LIMIT, supervised};
 
 /// Gets each row, with the number of its result among those of the query's statements that return rows.
 pub type Each<'a> = &'a mut (dyn FnMut(usize, &SimpleQueryRow) -> Result<()> + Send);
@@ -37,7 +38,13 @@ impl Pool {
             Some((connection, _)) => connection,
             None => self.connector.connect().await?,
         };
-        Ok(Session { pool: self.clone(), connection: Some(connection), busy: None, after: After::Reuse })
+        Ok(Session {
+            pool: self.clone(),
+            connection: Some(connection),
+            busy: None,
+            after: After::Reuse,
+            is_begun: false,
+        })
     }
 
     pub async fn rows<const N: usize>(self: &Arc<Self>, sql: &str) -> Result<Vec<[String; N]>> {
@@ -68,12 +75,26 @@ pub struct Session {
     /// A query was sent whose result has not been read to its end.
     busy: Option<TaskTrackerToken>,
     pub after: After,
+    /// It has a transaction open, which has the settings.
+    is_begun: bool,
 }
 
 impl Session {
-    /// Returns how many rows the statements changed or gave.
+    /// Opens a transaction with rowproof's settings. It takes no snapshot yet, unless `then` does.
+    pub async fn begin(&mut self, mode: &str, then: &str) -> Result<()> {
+        (self.after, self.is_begun) = (After::Rollback, true);
+        self.run(&format!("START TRANSACTION {mode}; {}{then}", self.pool.connector.known().settings)).await.map(drop)
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        self.run("COMMIT").await?;
+        (self.after, self.is_begun) = (After::Reuse, false);
+        Ok(())
+    }
+
+    /// Sends the statements as they are, and returns how many rows they changed or gave.
     pub async fn run(&mut self, sql: &str) -> Result<u64> {
-        self.stream(sql, true, &mut |_, _| Ok(())).await
+        self.send(sql, Limit::Whole, &mut |_, _| Ok(())).await
     }
 
     /// NULL is read as an empty string.
@@ -83,7 +104,7 @@ impl Session {
             rows.push(std::array::from_fn(|at| row.try_get(at).ok().flatten().unwrap_or_default().to_owned()));
             Ok(())
         };
-        self.stream(sql, true, &mut keep).await?;
+        self.stream(sql, Limit::Whole, &mut keep).await?;
         Ok(rows)
     }
 
@@ -91,8 +112,36 @@ impl Session {
         Ok(self.rows(sql).await?.into_iter().next().unwrap_or_else(|| std::array::from_fn(|_| String::new())))
     }
 
-    /// With `limited`, the query gets `--query-timeout`; without, it runs for as long as the server is alive.
-    pub async fn stream(&mut self, sql: &str, limited: bool, each: Each<'_>) -> Result<u64> {
+    /// The request first asks who answers, so no row of another server gets through. Outside a transaction, it is one
+    /// of its own.
+    pub async fn stream(&mut self, sql: &str, limit: Limit, each: Each<'_>) -> Result<()> {
+        let pool = self.pool.clone();
+        let (connector, process) = (&pool.connector, self.connection.as_ref().map(|known| known.process.clone()));
+        let settings = match self.is_begun {
+            true => String::new(),
+            false => format!("SET TRANSACTION READ ONLY; {}", connector.known().settings),
+        };
+        let mut is_astray = false;
+        let mut proving = |at: usize, row: &SimpleQueryRow| match at.checked_sub(1) {
+            Some(at) => each(at, row),
+            None if row.get(0) == process.as_deref() => Ok(()),
+            None => {
+                is_astray = true;
+                let (side, remedy) = (connector.address.side, "Connect to the server itself, or to a pool of it alone");
+                let why =
+                    format!("{side}: a proxy sent a read to another server, or to one that has restarted. {remedy}");
+                Err(ErrorKind::Transient.because(why))
+            }
+        };
+        let outcome = self.send(&format!("{settings}SELECT {PROCESS}; {sql}"), limit, &mut proving).await;
+        if is_astray {
+            // A new connection finds out who is there now.
+            lock(&pool.idle).clear();
+        }
+        outcome.map(drop)
+    }
+
+    async fn send(&mut self, sql: &str, limit: Limit, each: Each<'_>) -> Result<u64> {
         let pool = self.pool.clone();
         let connector = &pool.connector;
         let side = connector.address.side;
@@ -100,6 +149,7 @@ impl Session {
         let connection =
             connection.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
         self.busy = Some(pool.tidying.token());
+        let heard = AtomicBool::new(false);
         let query = async {
             let sql = format!("/* rowproof run={} */ {sql}", connector.manners.run);
             let mut messages = pin!(connection.client.simple_query_raw(&sql).await?);
@@ -107,6 +157,7 @@ impl Session {
             while let Some(message) = messages.try_next().await? {
                 match message {
                     SimpleQueryMessage::Row(row) => {
+                        heard.store(limit == Limit::Silence, Relaxed);
                         if let Err(error) = each(results - 1, &row) {
                             return Ok(Err(error));
                         }
@@ -118,7 +169,7 @@ impl Session {
             }
             Ok(Ok(affected))
         };
-        let limit = limited.then_some(connector.manners.query_timeout);
+        let limit = (connector.manners.query_timeout, &heard);
         let probe = || async { connector.connect().await.map(drop) };
         let outcome = match supervised(&connector.address, limit, probe, query).await? {
             Ok(outcome) => Ok(outcome?),

@@ -8,7 +8,7 @@ use super::connector::{PRINTING, USERS_PATH};
 use super::pool::Session;
 use super::quote::{self, ident};
 use super::{literal, query};
-use crate::sql::{self, After, list};
+use crate::sql::{self, list};
 use crate::{Dialect, Writer};
 
 /// As a replica's applier does: foreign keys neither cascade nor mind the order of tables, and ordinary triggers do
@@ -187,11 +187,11 @@ pub struct PostgresWriter(Session);
 
 impl PostgresWriter {
     pub async fn open(mut session: Session) -> Result<Self> {
-        session.after = After::Rollback;
         // Sooner than the server looks for a deadlock, so that it is never the applier that has to give way.
         let give_way = "SELECT set_config(name, '500ms', true) FROM pg_settings \
                         WHERE context = 'user' AND name IN ('lock_timeout', 'update_lockwait_timeout')";
-        session.run(&format!("START TRANSACTION READ WRITE; {give_way}; {USERS_PATH}")).await?;
+        session.begin("ISOLATION LEVEL READ COMMITTED, READ WRITE", "").await?;
+        session.rows::<0>(&format!("{give_way}; {USERS_PATH}")).await?;
         Ok(Self(session))
     }
 }
@@ -203,8 +203,6 @@ impl Writer for PostgresWriter {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.0.run("COMMIT").await?;
-        self.0.after = After::Reuse;
-        Ok(())
+        self.0.commit().await
     }
 }

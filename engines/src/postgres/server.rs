@@ -8,14 +8,14 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::catalog::Spelling;
 use super::column::{Codec, is_true};
-use super::connector::Connector;
+use super::connector::{Connector, PROCESS};
 use super::pool::{Pool, Session};
 use super::repair::{PostgresDialect, PostgresWriter};
 use super::snapshot::{self, PostgresSnapshot};
-use super::{catalog, digest, query, quote};
+use super::{catalog, digest, query, quote, topology};
 use crate::address::Engine;
-use crate::sql::After;
-use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, Snapshot, Writer};
+use crate::sql::{After, LEASE_LIMIT, Limit};
+use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, NoLease, Role, Snapshot, Writer};
 
 /// The figures for `--max-load`. MySQL's names are here so that one limit serves both sides of a migration.
 const LOADS: [(&str, &str); 5] = [
@@ -45,8 +45,14 @@ impl Server {
             url: address.to_string(),
             product: if address.engine == Engine::OpenGauss || own.is_some() { "openGauss" } else { "PostgreSQL" },
             version: own.map_or(version, String::from),
-            id: known.id,
+            id: known.id.clone(),
+            instance: known.id,
             tls: known.tls,
+            routing: "each request returns the server's identity",
+            session: match known.is_pooled {
+                true => "a pooler shares the sessions, and each setting ends with its transaction",
+                false => "each transaction makes its own settings",
+            },
         };
         Ok(Arc::new(Self { pool, probe, identity, spelling: OnceLock::new() }))
     }
@@ -69,6 +75,12 @@ impl Server {
         ours == theirs && !ours.is_empty()
     }
 
+    /// Whether both are one database of one running server.
+    pub async fn is_same_as(&self, other: &Self) -> Result<bool> {
+        let sql = format!("SELECT {PROCESS}");
+        Ok(self.pool.row::<1>(&sql).await? == other.pool.row(&sql).await?)
+    }
+
     /// Makes its definitions comparable with those of `other`.
     pub fn spell_like(&self, other: &Self) {
         self.spelling.get_or_init(|| Spelling::between(self.version(), other.version()));
@@ -89,6 +101,10 @@ impl Database for Server {
         &PostgresDialect
     }
 
+    async fn role(&self) -> Result<Role> {
+        topology::role(self).await
+    }
+
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
         catalog::read(self, request).await
     }
@@ -104,7 +120,7 @@ impl Database for Server {
         let sql = format!("SELECT {selects} {from} ORDER BY {order} LIMIT 1 OFFSET {}", rows.saturating_sub(1));
         let mut found = None;
         let mut keep = |_, row: &SimpleQueryRow| snapshot::read(&keys, row).map(|values| found = Some(Key(values)));
-        PostgresSnapshot::open(&self.pool).await?.select(view, &sql, &mut keep).await?;
+        PostgresSnapshot::open(&self.pool).await?.select(view, &sql, Limit::Whole, &mut keep).await?;
         Ok(found)
     }
 
@@ -133,11 +149,27 @@ impl Database for Server {
     }
 
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {
+        // A lock would be left to the application, or keep one of the pool's sessions from it for good.
+        if self.pool.connector.known().is_pooled {
+            return Ok(Some(Box::new(NoLease)));
+        }
         let mut session = self.pool.session().await?;
         session.after = After::Close;
         let key = RowHasher::hash([&Value::Text(name.into())], 0) >> 1;
         let [taken] = session.row(&format!("SELECT pg_try_advisory_lock({key})")).await?;
-        Ok(is_true(&taken).then(|| Box::new(AdvisoryLock(session)) as Box<dyn Lease>))
+        if !is_true(&taken) {
+            return Ok(None);
+        }
+        let limit = LEASE_LIMIT.as_millis();
+        let renewal = match self.version() {
+            14.. => format!("SET idle_session_timeout = {limit}"),
+            // These end only an idle transaction. One that has run no query holds nothing back.
+            10.. => format!("ROLLBACK; START TRANSACTION; SET LOCAL idle_in_transaction_session_timeout = {limit}"),
+            _ => "SELECT 1".to_owned(),
+        };
+        // Or the first ROLLBACK would leave a warning in the server's log.
+        session.run(&renewal.replace("ROLLBACK; ", "")).await?;
+        Ok(Some(Box::new(AdvisoryLock { session, renewal })))
     }
 
     /// No write stays out of PostgreSQL's log.
@@ -156,11 +188,14 @@ impl Database for Server {
 }
 
 /// Held for as long as its connection lives.
-struct AdvisoryLock(Session);
+struct AdvisoryLock {
+    session: Session,
+    renewal: String,
+}
 
 #[async_trait]
 impl Lease for AdvisoryLock {
     async fn renew(&mut self) -> Result<()> {
-        self.0.run("SELECT 1").await.map(drop)
+        self.session.run(&self.renewal).await.map(drop)
     }
 }

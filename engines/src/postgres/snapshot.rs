@@ -12,30 +12,42 @@ use super::column::{Codec, is_true};
 use super::connector::USERS_PATH;
 use super::pool::{Each, Pool, Session};
 use super::{digest, query, quote};
-use crate::sql::{self, After};
+use crate::sql::{self, Limit};
 use crate::{HashSink, Snapshot};
+
+const NO_INDEX: &str = "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off; \
+    SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = on; ";
+const INDEX_ORDER: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; ";
 
 pub struct PostgresSnapshot {
     session: Session,
     timeout: Duration,
     /// Some of openGauss's kinds of table may lack `xmin`.
     version: &'static str,
+    is_pooled: bool,
 }
 
 impl PostgresSnapshot {
     pub async fn open(pool: &Arc<Pool>) -> Result<Self> {
         let mut session = pool.session().await?;
-        session.after = After::Rollback;
-        session.run("START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SAVEPOINT rowproof").await?;
+        session.begin("ISOLATION LEVEL REPEATABLE READ, READ ONLY", "SAVEPOINT rowproof").await?;
         let version = if pool.connector.known().version >= 10 { "xmin" } else { "NULL" };
-        Ok(Self { session, timeout: pool.connector.manners.query_timeout, version })
+        Ok(Self {
+            session,
+            timeout: pool.connector.manners.query_timeout,
+            version,
+            is_pooled: pool.connector.known().is_pooled,
+        })
     }
 
     /// `selects` are whole statements.
-    pub async fn select(&mut self, view: &View, selects: &str, each: Each<'_>) -> Result<()> {
-        // A scan with no index to split it along gets no time limit: nothing shorter could replace it.
-        let limited = view.index.is_some();
-        let limit = if limited { self.timeout.as_millis().min(i32::MAX as u128) } else { 0 };
+    pub async fn select(&mut self, view: &View, selects: &str, limit: Limit, each: Each<'_>) -> Result<()> {
+        if self.is_pooled && view.filter.as_ref().is_some_and(|filter| filter.contains(';')) {
+            let why = "through a pooler, --where may hold no `;`: nothing would keep a second statement from writing. \
+                       In a string, write chr(59)";
+            return Err(ErrorKind::Query.because(why));
+        }
+        let timeout = if limit == Limit::Whole { self.timeout.as_millis().min(i32::MAX as u128) } else { 0 };
         let is_foreign =
             view.filter.is_some() || Codec::keys(view).iter().any(|key| key.is_indexed && key.column.order.is_none());
         let path = if is_foreign { USERS_PATH } else { "" };
@@ -44,12 +56,23 @@ impl PostgresSnapshot {
         let table = quote::table(&view.table.name);
         self.session
             .run(&format!(
-                "LOCK TABLE ONLY {table} IN ACCESS SHARE MODE; SET LOCAL statement_timeout = {limit}; {path}"
+                "LOCK TABLE ONLY {table} IN ACCESS SHARE MODE; SET LOCAL statement_timeout = {timeout}; {path}"
             ))
             .await?;
-        // The planner would scan the whole table for each large chunk.
-        let plan = if limited { "SET LOCAL enable_seqscan = off; " } else { "" };
-        self.session.stream(&format!("{plan}{selects}; ROLLBACK TO SAVEPOINT rowproof"), limited, each).await.map(drop)
+        let plan = match view.index {
+            _ if view.avoids_indexes => NO_INDEX,
+            // The planner would scan the whole table for each large chunk.
+            Some(_) => "SET LOCAL enable_seqscan = off; ",
+            None => "",
+        };
+        self.session.stream(&format!("{plan}{selects}; ROLLBACK TO SAVEPOINT rowproof"), limit, each).await
+    }
+
+    /// The sum of the numbers that the queries give.
+    async fn total(&mut self, view: &View, selects: &str) -> Result<u64> {
+        let mut total = 0;
+        self.select(view, selects, Limit::Whole, &mut |_, row| wrapped(row, 0).map(|number| total += number)).await?;
+        Ok(total)
     }
 
     async fn hash_rows(&mut self, view: &View, from: &str, sink: HashSink<'_>) -> Result<()> {
@@ -63,7 +86,7 @@ impl PostgresSnapshot {
             let hash = if at_server { wrapped(row, keys.len())? } else { hash(view, &codecs, row, &mut hasher)? };
             sink(Key(read(&keys, row)?), hash)
         };
-        self.select(view, &format!("SELECT {selects} {from}"), &mut each).await
+        self.select(view, &format!("SELECT {selects} {from}"), Limit::of_rows(view), &mut each).await
     }
 }
 
@@ -90,7 +113,8 @@ impl Snapshot for PostgresSnapshot {
             }
             Ok(())
         };
-        self.select(view, &spans.iter().map(select).collect::<Vec<_>>().join("; "), &mut each).await?;
+        let limit = if at_server { Limit::Whole } else { Limit::of_rows(view) };
+        self.select(view, &spans.iter().map(select).collect::<Vec<_>>().join("; "), limit, &mut each).await?;
         Ok(sums)
     }
 
@@ -123,11 +147,41 @@ impl Snapshot for PostgresSnapshot {
             self.select(
                 view,
                 &format!("SELECT {}, {in_filter}, {} {from}", query::selects(&codecs), self.version),
+                Limit::of_rows(view),
                 &mut each,
             )
             .await?;
         }
         Ok(rows)
+    }
+
+    async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
+        let Some(spans) = spans else {
+            let heap = View { avoids_indexes: true, ..view.clone() };
+            return self
+                .total(&heap, &format!("SELECT count(*) FROM {}", query::relation(&view.table)))
+                .await
+                .map(Some);
+        };
+        // With no bound, only the order makes the planner take the key's index.
+        let walk = |span| format!("SELECT 1 {} ORDER BY {}", query::from(view, span, None), query::key_order(view));
+        let counts: Vec<String> = spans.iter().map(|span| format!("SELECT count(*) FROM ({}) s", walk(span))).collect();
+        self.total(view, &format!("{INDEX_ORDER}{}", counts.join("; "))).await.map(Some)
+    }
+
+    async fn is_out_of_order(&mut self, view: &View, rows: u64) -> Result<bool> {
+        let keys = Codec::keys(view);
+        let [these, last] = [false, true].map(|is_last| {
+            sql::list(
+                keys.iter().map(|key| if is_last { format!("lag({}) OVER ()", key.name) } else { key.name.clone() }),
+            )
+        });
+        let (relation, order) = (query::relation(&view.table), query::key_order(view));
+        let select = format!(
+            "{INDEX_ORDER}SELECT count(*) FROM (SELECT ({last}) > ({these}) AS is_back \
+             FROM (SELECT {these} FROM {relation} ORDER BY {order} LIMIT {rows}) entries) pairs WHERE is_back"
+        );
+        Ok(self.total(view, &select).await? > 0)
     }
 }
 

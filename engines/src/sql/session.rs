@@ -1,14 +1,32 @@
 //! What makes every query end, on a frozen server too.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use proto::{Error, ErrorKind, Result};
+use proto::{Error, ErrorKind, Result, View};
 
 use crate::Address;
 
 /// How long a query may be silent before the server is asked whether it is alive.
 const WATCHDOG: Duration = Duration::from_secs(5);
 pub const TIDY_LIMIT: Duration = Duration::from_secs(3);
+/// The server ends a session that holds a lease and has been idle for this long.
+pub const LEASE_LIMIT: Duration = Duration::from_secs(15);
+
+/// What `--query-timeout` limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Whole,
+    /// The wait for each row, in a scan that nothing shorter could replace.
+    Silence,
+}
+
+impl Limit {
+    /// For a query that returns rows, and not their sum.
+    pub fn of_rows(view: &View) -> Self {
+        if view.index.is_some() { Self::Whole } else { Self::Silence }
+    }
+}
 
 /// What a session's connection needs when the session is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,10 +36,11 @@ pub enum After {
     Close,
 }
 
-/// Runs `query` for as long as `probe` can connect, and for little longer than `limit`.
+/// Runs `query` for as long as `probe` can connect, and for little longer than `limit`. Setting `heard` starts that
+/// time anew.
 pub async fn supervised<T, F: Future<Output = Result<()>>>(
     address: &Address,
-    limit: Option<Duration>,
+    (limit, heard): (Duration, &AtomicBool),
     probe: impl Fn() -> F,
     query: impl Future<Output = T>,
 ) -> Result<T> {
@@ -35,11 +54,20 @@ pub async fn supervised<T, F: Future<Output = Result<()>>>(
         }
     };
     // The server's own limit, where a query has one, comes first and keeps the connection.
-    let wait = limit.unwrap_or_default() + Duration::from_secs(2);
+    let wait = limit + Duration::from_secs(2);
+    let overdue = async {
+        let mut since = Instant::now();
+        while since.elapsed() < wait {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if heard.swap(false, Relaxed) {
+                since = Instant::now();
+            }
+        }
+    };
     tokio::select! {
         outcome = query => Ok(outcome),
         error = watchdog => Err(error),
-        () = tokio::time::sleep(wait), if limit.is_some() => {
+        () = overdue => {
             Err(ErrorKind::Slow.because(format!("{}: a query took over {wait:?}. Raise --query-timeout", address.side)))
         }
     }

@@ -52,3 +52,8 @@ async fn mysql_9_6() {
 async fn mariadb() {
     all_cases(Flavor::MariaDb).await;
 }
+
+#[tokio::test]
+async fn mariadb_11_8() {
+    all_cases(Flavor::MariaDb118).await;
+}

@@ -91,7 +91,7 @@ async fn failover(flavor: Flavor) {
         old.server.value(if flavor.is_mariadb() { "SELECT @@server_id" } else { "SELECT @@server_uuid" }).await;
     for (number, sql) in [(1, "CREATE DATABASE d"), (2, "CREATE TABLE d.t (id INT PRIMARY KEY)")] {
         let gtid = match flavor {
-            Flavor::MariaDb => format!("server_id={origin}, gtid_seq_no={number}"),
+            Flavor::MariaDb | Flavor::MariaDb118 => format!("server_id={origin}, gtid_seq_no={number}"),
             _ => format!("gtid_next='{origin}:{number}'"),
         };
         new.server.run(&format!("SET {gtid}; {sql}")).await;

@@ -66,7 +66,16 @@ impl Rig {
         let field = |column: usize| Field::plain(column, table.columns[column].kind.unwrap());
         let fields = (0..table.columns.len()).map(field).collect();
         let hashing = Hashing { at: HashAt::Client, fold: Fold::Xor, salt: 1 };
-        let view = Arc::new(View { table, fields, key_len, keyless: false, index: None, filter: None, hashing });
+        let view = Arc::new(View {
+            table,
+            fields,
+            key_len,
+            keyless: false,
+            index: None,
+            avoids_indexes: false,
+            filter: None,
+            hashing,
+        });
         self.watched.lock().unwrap().insert(name, (view.clone(), detail));
         view
     }
@@ -113,7 +122,10 @@ impl Rig {
         for (key, change) in keys.iter().zip(changes) {
             assert_eq!(change.cells.len(), view.fields.len());
             for (field, (cell, value)) in change.cells.iter().zip(&rows[key]).enumerate() {
-                if *cell != Cell::Value(value.clone()) {
+                // From an update, this version leaves out what the replica can compute.
+                let is_left_out =
+                    self.flavor == Flavor::MariaDb118 && view.column(field).generated && change.old.is_some();
+                if *cell != if is_left_out { Cell::Unknown } else { Cell::Value(value.clone()) } {
                     let (column, cell, value) = (view.column(field), format!("{cell:?}"), format!("{value:?}"));
                     faults.push(format!("{} {:?}: {cell:.300}, not {value:.300}", column.declared, column.charset));
                 }
@@ -126,7 +138,9 @@ impl Rig {
     pub fn compress(&self, on: bool) -> String {
         match self.flavor {
             Flavor::MySql57 => "DO 0".into(),
-            Flavor::MariaDb => format!("SET GLOBAL log_bin_compress={on}, GLOBAL log_bin_compress_min_len=10"),
+            Flavor::MariaDb | Flavor::MariaDb118 => {
+                format!("SET GLOBAL log_bin_compress={on}, GLOBAL log_bin_compress_min_len=10")
+            }
             _ => format!("SET binlog_transaction_compression={on}"),
         }
     }

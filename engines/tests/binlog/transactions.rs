@@ -29,7 +29,7 @@ pub async fn xa(rig: &mut Rig) {
     rig.open(None).await.unwrap();
     assert_eq!(end_xa(rig, "XA COMMIT 'early'").await, "?*");
 
-    if rig.flavor == Flavor::MariaDb {
+    if rig.flavor.is_mariadb() {
         assert_eq!(rig.brief(&prepare("'big'", "5, REPEAT('x', 17 << 20)")).await, "");
         assert_eq!(end_xa(rig, "XA COMMIT 'big'").await, "?x");
     }

@@ -59,7 +59,7 @@ pub async fn run(mut options: Options, name: Option<&str>) -> Result<u8> {
     let status = if applies {
         apply(&options, &store, &run, &checker, found, others).await
     } else {
-        let unlogged = options.repairs_unlogged(checker.link.target_replicates)?;
+        let unlogged = options.repairs_unlogged(checker.link.target_replicates())?;
         let mut script = Script::create(path.as_deref(), &Audience::of(&checker.link, unlogged), &run.report.run)?;
         let mut planned =
             found.iter().filter_map(|(_, (result, diffs))| Some((result.plan.as_ref()?, diffs, result.reason())));
@@ -84,7 +84,7 @@ async fn find_again(
     for (side, checked, now) in
         [("source", &run.report.source, &preflight.link.source), ("target", &run.report.target, &preflight.link.target)]
     {
-        if checked.as_ref().is_some_and(|checked| checked.id != now.identity().id) {
+        if checked.as_ref().is_some_and(|checked| !now.identity().answers_to(checked.instance())) {
             bail!(
                 "--{side} is not the server that run {} checked. Correct it, or check this one first",
                 run.report.run
@@ -101,19 +101,12 @@ async fn find_again(
 
 /// Refuses where a write could undo newer data, or stop an applier.
 async fn refuse_harm(link: &Link, settings: &Settings) -> Result<()> {
-    let swapped = Preflight::link(&Settings {
-        source: settings.target.clone(),
-        target: settings.source.clone(),
-        ..settings.clone()
-    })
-    .await?;
-    swapped.close().await;
-    if swapped.replica.is_ok() && link.replica.is_err() {
+    if link.leads.iter().any(|lead| lead.route() == engines::Route::FromTarget) {
         bail!(
             "the source replicates from the target, so a repair would undo the target's newer writes. Swap --source and --target"
         );
     }
-    if let (true, Err(why), FenceChoice::Auto) = (link.target_replicates, &link.replica, settings.fence) {
+    if let (true, Err(why), FenceChoice::Auto) = (link.target_replicates(), &link.replica, settings.fence) {
         bail!(
             "the target may be a replica whose progress cannot be seen ({why}), and a row that is still on its way would stop its applier. If it has caught up, add --fence none"
         );
@@ -135,7 +128,7 @@ async fn apply(
     others: Vec<TableReport>,
 ) -> Result<u8> {
     refuse_harm(&checker.link, &checker.settings).await?;
-    let unlogged = options.repairs_unlogged(checker.link.target_replicates)?;
+    let unlogged = options.repairs_unlogged(checker.link.target_replicates())?;
     let max_rows = options.value("max-rows", number(0, u64::MAX))?;
     let differing: u64 = found.iter().map(|(_, (result, _))| result.counts().differing()).sum();
     if differing > max_rows {

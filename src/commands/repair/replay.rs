@@ -39,7 +39,7 @@ pub async fn run(options: &Options, path: &str) -> Result<u8> {
         }
     }
     let link = Preflight::link(&settings).await?;
-    let audience = Audience::of(&link, options.repairs_unlogged(link.target_replicates)?);
+    let audience = Audience::of(&link, options.repairs_unlogged(link.target_replicates())?);
     if !comments.contains(&audience.mark()) {
         bail!("{path} was not written for this --target. Correct the URL, or check this target first");
     }

@@ -111,6 +111,7 @@ native! {
     mysql_8_4: MySql84;
     mysql_9_6: MySql96;
     mariadb: MariaDb;
+    mariadb_11_8: MariaDb118;
     mysql_with_minimal_images: MySql84 "--binlog-row-image=MINIMAL";
     mariadb_with_minimal_images: MariaDb "--binlog-row-image=MINIMAL";
     mysql_with_a_compressed_binlog: MySql80 "--binlog-transaction-compression=ON";

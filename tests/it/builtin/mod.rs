@@ -7,6 +7,6 @@ mod harmless;
 mod ledger;
 mod live;
 mod preflight;
-mod rig;
+pub mod rig;
 mod shortcuts;
 mod windows;

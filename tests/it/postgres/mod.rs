@@ -8,7 +8,7 @@ mod kinds;
 mod live;
 mod pgloader;
 mod repair;
-mod rig;
+pub mod rig;
 mod scale;
 mod structure;
 mod types;

@@ -66,6 +66,11 @@ async fn cases_on_mariadb() {
 }
 
 #[tokio::test]
+async fn cases_on_mariadb_11_8() {
+    run_cases(Flavor::MariaDb118, &[BUILTIN]).await;
+}
+
+#[tokio::test]
 async fn cases_on_mysql_8_4() {
     run_cases(Flavor::MySql84, &[BUILTIN, INDEPENDENT]).await;
 }

@@ -33,7 +33,7 @@ impl Cascades {
 
     pub async fn refresh(&mut self, server: &Arc<Server>) -> Result<()> {
         // DDL reaches the log before it reaches the catalog.
-        let read_at = MySqlClock(server.clone()).barrier().await?.position;
+        let read_at = MySqlClock::new(server, false).barrier().await?.position;
         let keys = foreign_keys::read(&mut server.reads.session().await?).await?;
         let mut earlier = std::mem::take(&mut self.by_parent);
         for key in keys {

@@ -51,6 +51,7 @@ fn view() -> Arc<View> {
         key_len: 1,
         keyless: false,
         index: None,
+        avoids_indexes: false,
         filter: None,
         hashing: Hashing { at: HashAt::Client, fold: Fold::Xor, salt: 1 },
     })

@@ -50,12 +50,17 @@ impl Dump {
             Err(cause) => return Err(refusal(server, &cause).await),
         };
         let mut dump = Self { server: server.clone(), stream, deadline: None };
-        let mut place = Place::new(server.connector.server_id());
+        let (mut place, mut is_first) = (Place::new(server.connector.server_id()), true);
         while !place.knows_file() {
             let event = match dump.wait().await? {
                 Some(Err(cause)) => return Err(refusal(server, &cause).await),
                 item => dump.unpack(item)?,
             };
+            // The server makes the first event up, in its own name.
+            if std::mem::take(&mut is_first) && event.header().server_id().to_string() != server.variable("server_id") {
+                let why = "a proxy sent the request for the binlog to another server. Connect to the source itself";
+                return Err(server.connector.address.refusal(why));
+            }
             place.advance(&event)?;
             place.mark(&event);
         }

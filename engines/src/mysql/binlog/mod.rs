@@ -42,15 +42,28 @@ use self::reader::Reader;
 use super::server::Server;
 use crate::{ChangeLog, Interests, LogReader, Resume};
 
-pub struct Binlog(pub Arc<Server>);
+pub struct Binlog {
+    pub server: Arc<Server>,
+    /// See `filters::of_binlog`.
+    pub filters: String,
+}
 
 #[async_trait]
 impl ChangeLog for Binlog {
     async fn read(&self, from: Option<&Resume>, interests: Interests) -> Result<Box<dyn LogReader>> {
         let (dump, place) = match from {
-            Some(from) => resume::after(&self.0, from).await?,
-            None => resume::at_end(&self.0).await?,
+            Some(from) => resume::after(&self.server, from).await?,
+            None => resume::at_end(&self.server).await?,
         };
-        Ok(Box::new(Reader::new(&self.0, dump, place, interests).await?))
+        Ok(Box::new(Reader::new(&self.server, dump, place, interests).await?))
+    }
+
+    fn assumptions(&self) -> Vec<String> {
+        let unlogged = "no session has written to the source with sql_log_bin=0 since the rows were last read";
+        // The filters go by a statement's default database, and not by the table that it names.
+        let filtered = (!self.filters.is_empty()).then(|| {
+            format!("no TRUNCATE or other DDL has run with a default database that {} leaves out", self.filters)
+        });
+        [unlogged.to_owned()].into_iter().chain(filtered).collect()
     }
 }

@@ -60,6 +60,8 @@ impl Place {
                     self.idle = kind == HEARTBEAT && offset == self.end.offset;
                     self.end.offset = offset;
                 }
+                // Sent again, from the file's start, to a reader that begins further on.
+                START_ENCRYPTION => self.end.offset = self.end.offset.max(header.log_pos().into()),
                 _ => self.end.offset = unwrapped(self.end.offset, header.log_pos(), header.event_size()),
             }
         }
@@ -91,7 +93,10 @@ impl Place {
     /// The server sends events as they are on its disk, unchecked.
     fn verify(&self, event: &Event) -> Result<()> {
         let header = event.header();
-        let made_up = matches!(header.event_type_raw(), FORMAT_DESCRIPTION | HEARTBEAT) || header.log_pos() == 0;
+        let made_up = match header.event_type_raw() {
+            FORMAT_DESCRIPTION | HEARTBEAT => true,
+            kind => header.log_pos() == 0 && matches!(kind, ROTATE | START_ENCRYPTION),
+        };
         match event.checksum() {
             Some(sum) if !made_up && u32::from_le_bytes(sum) != event.calc_checksum(CRC32) => Err(self.damaged()),
             _ => Ok(()),
@@ -128,10 +133,11 @@ fn less_checksum(event: &Event) -> &[u8] {
     if crc32(&bytes) == u32::from_le_bytes(*sum) { body } else { data }
 }
 
-/// A header has only the low 32 bits of where its event ends, and zero if the event is in no file.
+/// A header has only the low 32 bits of where its event ends. MariaDB 11.4 and later leave even those at zero inside a
+/// transaction, so there the events are counted. The count falls short by those that the server does not send, which
+/// keeps each position inside its transaction and after the one before.
 fn unwrapped(offset: u64, end: u32, size: u32) -> u64 {
-    let step = end.wrapping_sub(offset as u32);
-    if end == 0 && step != size { offset } else { offset.saturating_add(step.into()) }
+    offset.saturating_add(if end == 0 { size } else { end.wrapping_sub(offset as u32) }.into())
 }
 
 #[cfg(test)]
@@ -145,6 +151,10 @@ mod tests {
         assert_eq!(unwrapped(WRAP - 10, 40, 50), WRAP + 40);
         assert_eq!(unwrapped(WRAP - 50, 0, 50), WRAP);
         assert_eq!(unwrapped(2 * WRAP + 40, 90, 50), 2 * WRAP + 90);
-        assert_eq!(unwrapped(100, 0, 50), 100);
+    }
+
+    #[test]
+    fn an_event_with_no_end_position_is_counted() {
+        assert_eq!(unwrapped(100, 0, 50), 150);
     }
 }

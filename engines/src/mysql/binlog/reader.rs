@@ -10,9 +10,9 @@ use super::decoder::Decoder;
 use super::dump::Dump;
 use super::place::{Place, RESET};
 use super::transcode;
-use crate::mysql::clock::MySqlClock;
+use crate::mysql::clock;
 use crate::mysql::server::Server;
-use crate::{Batch, Clock, Interests, LogReader};
+use crate::{Batch, Interests, LogReader};
 
 /// Small enough that a batch's changes are still in the processor's cache when the caller takes them.
 const BATCH_BYTES: usize = 64 << 10;
@@ -85,7 +85,7 @@ impl Reader {
 
     /// After a reset, the server may go on sending heartbeats from the end of a file that is gone.
     async fn check_idle(&mut self) -> Result<()> {
-        let end = MySqlClock(self.server.clone()).end().await?;
+        let end = clock::end(&self.server).await?;
         self.stalls = if end > self.place.end { self.stalls + 1 } else { 0 };
         if end < self.place.end {
             Err(ErrorKind::Gap.because(RESET))

@@ -11,6 +11,7 @@ use super::{cell, reason};
 use crate::mysql::column::{Codec, from_lossless, lossless};
 use crate::mysql::quote;
 use crate::mysql::server::Server;
+use crate::sql::Limit;
 
 const QUERY_BYTES: usize = 900_000;
 const VALUES_PER_QUERY: usize = 500;
@@ -91,7 +92,7 @@ async fn convert(server: &Server, charset: &str, values: &mut Answers) -> Result
             }
             Ok(())
         };
-        match server.reads.session().await?.stream(&sql, true, &mut keep).await {
+        match server.reads.session().await?.stream(&sql, Limit::Whole, &mut keep).await {
             Err(error) if error.kind == ErrorKind::Query => {}
             other => other?,
         }

@@ -14,6 +14,7 @@ use super::record::Record;
 use super::server::Server;
 use super::{clock, filters, quote};
 use crate::CatalogRequest;
+use crate::sql::Limit;
 
 const SYSTEM: [&str; 6] =
     ["information_schema", "performance_schema", "mysql", "sys", "metrics_schema", LEDGER_DATABASE];
@@ -69,7 +70,7 @@ impl Reader<'_> {
                 }
                 Ok(())
             };
-            match self.session.stream(&sql, false, &mut keep).await {
+            match self.session.stream(&sql, Limit::Silence, &mut keep).await {
                 Err(_) if self.session.last_code == Some(1109) => {}
                 other => other?,
             }

@@ -85,7 +85,8 @@ impl Reader<'_> {
             };
             let (unique, of_index) = (first.text("NON_UNIQUE") == "0", parts.iter().map(part).collect());
             table.definitions.push(definitions::index(&parts));
-            table.indexes.push(Index { name: index, unique, walkable, parts: of_index });
+            let is_clustered = index == "PRIMARY" && !table.lacks_snapshots;
+            table.indexes.push(Index { name: index, unique, walkable, is_clustered, parts: of_index });
         }
         Ok(())
     }

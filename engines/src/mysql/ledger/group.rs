@@ -46,7 +46,7 @@ impl GroupCommit {
         session.after = After::Rollback;
         let all: Vec<&str> =
             ["START TRANSACTION"].into_iter().chain(statements.iter().map(String::as_str)).chain(["COMMIT"]).collect();
-        match session.stream_all(&all, true, &mut |_, _| Ok(())).await {
+        match session.run_all(&all).await {
             Err(_) if self.server.is_read_only().await? => Ok(false),
             Err(error) => Err(error),
             Ok(_) => {

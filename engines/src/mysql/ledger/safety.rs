@@ -8,7 +8,7 @@ use super::schema::{FORMAT, LOGGED};
 use crate::mysql::filters::{self, Filters};
 use crate::mysql::grants::Grants;
 use crate::mysql::server::Server;
-use crate::mysql::{clock, quote, replica};
+use crate::mysql::{channel, clock, quote};
 
 const INSTEAD: &str = "or use --method independent";
 const PRIVILEGES: [&str; 5] = ["SELECT", "CREATE", "DROP", "INSERT", "UPDATE"];
@@ -42,7 +42,7 @@ pub async fn check(source: &Server, target: &Server) -> Result<Vec<&'static str>
 /// Fails if a write to the source would go through `read_only`, or be an errant transaction.
 pub async fn check_writable(source: &Server) -> Result<()> {
     let refuse = |why: &str| Err(source.connector.address.refusal(format!("{why}, {INSTEAD}")));
-    if replica::is_replica(source).await? {
+    if channel::is_replica(source).await? {
         return refuse(
             "it is itself a replica, and writing to it would make errant transactions. Check that --source and \
              --target are not swapped, run RESET REPLICA ALL if it has been promoted",
@@ -89,7 +89,7 @@ pub async fn own_tables(server: &Server) -> Result<HashMap<String, String>> {
 /// The tables whose rows the target's own applier will apply. Fails if it would stop on them.
 pub async fn carried_tables(target: &Server) -> Result<Vec<&'static str>> {
     let mut all = Vec::new();
-    for channel in replica::channels(target).await? {
+    for channel in channel::channels(target).await? {
         let filters = Filters(&channel.0);
         let carried: Vec<_> = LOGGED.into_iter().filter(|table| filters.carry_table(LEDGER_DATABASE, table)).collect();
         let has_database = filters.carry_database(LEDGER_DATABASE);
@@ -109,7 +109,7 @@ pub async fn carried_tables(target: &Server) -> Result<Vec<&'static str>> {
 
 /// Fails if the target's applier would stop on a DROP of the tables.
 pub async fn check_droppable(target: &Server) -> Result<()> {
-    for channel in replica::channels(target).await? {
+    for channel in channel::channels(target).await? {
         if Filters(&channel.0).carry_database(LEDGER_DATABASE) {
             check_applier_account(target, channel.get("Channel_Name")).await?;
         }

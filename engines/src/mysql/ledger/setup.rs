@@ -89,7 +89,16 @@ pub async fn view(source: &Server, table: &str, columns: &[&str], key_len: usize
         };
         let fields = columns.iter().map(field).collect::<Option<_>>()?;
         let hashing = Hashing { at: HashAt::Client, fold: Fold::Xor, salt: 1 };
-        Some(Arc::new(View { table, fields, key_len, keyless: false, index: None, filter: None, hashing }))
+        Some(Arc::new(View {
+            table,
+            fields,
+            key_len,
+            keyless: false,
+            index: None,
+            avoids_indexes: false,
+            filter: None,
+            hashing,
+        }))
     });
     view.ok_or_else(|| source.connector.address.refusal(format!("{name} has been altered. Run `rowproof cleanup`")))
 }

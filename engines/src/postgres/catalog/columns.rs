@@ -24,8 +24,15 @@ type Types = HashMap<String, Type>;
 
 impl Reader<'_> {
     pub async fn columns(&mut self, tables: &mut Tables) -> Result<()> {
+        // From version 18 on, a column can be NOT NULL for new rows only.
+        let is_unproved = self.since(
+            18,
+            "EXISTS (SELECT 1 FROM pg_constraint c WHERE c.conrelid = attrelid AND c.contype = 'n' \
+             AND NOT c.convalidated AND c.conkey[1] = attnum)",
+        );
         let sql = format!(
-            "SELECT attrelid, attnum, attname, format_type(atttypid, atttypmod), atttypid, attnotnull, \
+            "SELECT attrelid, attnum, attname, format_type(atttypid, atttypmod), atttypid, \
+               attnotnull AND ({is_unproved}) IS NOT TRUE, \
                attcollation, {}, {} \
              FROM pg_attribute WHERE attrelid IN ({}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum",
             self.since(10, "attidentity"),

@@ -30,6 +30,7 @@ impl Reader<'_> {
                 name,
                 unique: is_true(&unique),
                 walkable: is_true(&is_btree) && !is_true(&is_partial) && sorts_as_its_columns && is_one_way,
+                is_clustered: false,
                 parts: parts.map(|column| IndexPart { column, prefix: None }).collect(),
             });
         }

@@ -167,7 +167,12 @@ fn share_indexes(tables: &mut Tables) {
                 .iter()
                 .map(|name| IndexPart { column: name.as_ref().and_then(|name| table.column(name)), prefix: None })
                 .collect();
-            table.indexes.push(Index { name: "that of each partition".into(), unique: false, walkable: true, parts });
+            table.indexes.push(Index {
+                name: "that of each partition".into(),
+                walkable: true,
+                parts,
+                ..Index::default()
+            });
         }
     }
 }

@@ -1,0 +1,170 @@
+//! The ways in which a target can get a change before a source that is itself a replica, or in a group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use proto::{Position, Result};
+
+use super::channel::{Channel, channels};
+use super::clock::{MySqlClock, gtids};
+use super::group::GaleraNode;
+use super::gtid::{GtidSet, Gtids};
+use super::replica::{NativeReplica, executed};
+use super::server::Server;
+use super::topology::{Topology, offered};
+use crate::link::poll;
+use crate::{Clock, Lead, Progress, Replica, Route};
+
+pub type Side<'a> = (&'a Arc<Server>, &'a Topology);
+
+/// Where nothing is known of the target.
+pub fn of_source((source, topology): Side<'_>) -> Vec<Arc<dyn Lead>> {
+    let mut leads: Vec<Arc<dyn Lead>> = Vec::new();
+    if topology.group.as_ref().is_some_and(|group| group.is_galera) {
+        leads.push(Arc::new(GaleraNode { node: source.clone(), peer: None }));
+    }
+    if !topology.known_channels().is_empty() {
+        leads.push(Arc::new(Backlog { source: source.clone(), sibling: None }));
+    }
+    leads
+}
+
+/// With `is_downstream`, the target gets nothing but its own writes that has not come through the source.
+pub async fn find(from: Side<'_>, to: Side<'_>, in_group: bool, is_downstream: bool) -> Result<Vec<Arc<dyn Lead>>> {
+    let ((source, of_source), (target, of_target)) = (from, to);
+    if !of_source.may_replicate(source) {
+        return Ok(Vec::new());
+    }
+    let by_gtids = |route| Arc::new(ByGtids { source: source.clone(), target: target.clone(), route, is_downstream });
+    if in_group && of_source.group.as_ref().is_some_and(|group| group.is_galera) {
+        return Ok(vec![Arc::new(GaleraNode { node: source.clone(), peer: Some(target.clone()) })]);
+    } else if in_group {
+        return Ok(vec![by_gtids(Route::Group)]);
+    }
+    let mut leads: Vec<Arc<dyn Lead>> = Vec::new();
+    let clock = MySqlClock::new(target, true);
+    if of_source.known_channels().iter().any(|channel| channel.names(target))
+        && let Ok(now) = offered(clock.barrier().await)?
+        && let Ok(back) = offered(NativeReplica::find(target, source, (of_source, false), &now).await)?
+        && back.is_direct()
+    {
+        leads.push(Arc::new(FromTarget { clock, back }));
+    }
+    let is_shared = |ours: &&Channel| of_target.known_channels().iter().any(|theirs| ours.shares_upstream_with(theirs));
+    let shared = of_source.known_channels().iter().filter(is_shared).count();
+    let is_known = of_source.group.is_none() && of_source.known_channels().len() == leads.len() + shared;
+    if shared > 0 {
+        leads.push(Arc::new(Backlog { source: source.clone(), sibling: Some(target.clone()) }));
+    }
+    if !is_known || of_source.channels.is_err() {
+        if source.is_mariadb() == target.is_mariadb() && source.has_gtids() && target.has_gtids() {
+            leads.push(by_gtids(Route::Unknown));
+        }
+        leads.extend(if is_downstream { Vec::new() } else { self::of_source(from) });
+    }
+    Ok(leads)
+}
+
+struct FromTarget {
+    clock: MySqlClock,
+    back: NativeReplica,
+}
+
+#[async_trait]
+impl Lead for FromTarget {
+    fn route(&self) -> Route {
+        Route::FromTarget
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let point = self.clock.barrier().await?;
+        poll(limit, || self.back.progress(&point)).await
+    }
+}
+
+/// The source applies all that a sibling has received from their common upstream or, with none, all that it has
+/// received itself.
+struct Backlog {
+    source: Arc<Server>,
+    sibling: Option<Arc<Server>>,
+}
+
+#[async_trait]
+impl Lead for Backlog {
+    fn route(&self) -> Route {
+        if self.sibling.is_some() { Route::Siblings } else { Route::Unknown }
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let goals = channels(self.sibling.as_ref().unwrap_or(&self.source)).await?;
+        let goal = |ours: &Channel| -> Option<Position> {
+            goals.iter().find(|goal| goal.upstream() == ours.upstream()).and_then(Channel::received)
+        };
+        // Past its receiver, the applier's position is a former upstream's.
+        let is_behind = |ours: &&Channel| goal(ours) > ours.applied() || ours.applied() > ours.received();
+        let ask = || async {
+            let ours = channels(&self.source).await?;
+            Ok(ours.iter().find(is_behind).map_or(Progress::Applied, |channel| Progress::Behind(channel.trouble())))
+        };
+        poll(limit, ask).await
+    }
+}
+
+/// The source gets all that the target has of the writers that it has heard of.
+struct ByGtids {
+    source: Arc<Server>,
+    target: Arc<Server>,
+    route: Route,
+    is_downstream: bool,
+}
+
+impl ByGtids {
+    async fn goal(&self) -> Result<GtidSet> {
+        let (source, target) = (&self.source, &self.target);
+        let channels = offered(channels(source).await)?.unwrap_or_default();
+        let column = if source.is_mariadb() { "Gtid_IO_Pos" } else { "Retrieved_Gtid_Set" };
+        let received = channels.iter().map(|channel| channel.get(column)).collect::<Vec<_>>().join(",");
+        if source.is_mariadb() {
+            let known =
+                Gtids::parse(&format!("{received},{}", source.reads.value("SELECT @@GLOBAL.gtid_slave_pos").await?));
+            let sql = "SELECT CONCAT(@@GLOBAL.gtid_slave_pos, ',', @@GLOBAL.gtid_binlog_state)";
+            let mut goal = GtidSet::default();
+            for gtid in Gtids::parse(&target.reads.value(sql).await?).0 {
+                let is_own = gtid.server.to_string() == target.variable("server_id");
+                let is_heard_of = known.0.iter().any(|last| (last.domain, last.server) == (gtid.domain, gtid.server));
+                if is_heard_of && (is_own || !self.is_downstream) {
+                    goal = goal.plus(&GtidSet([(gtid.domain.to_string(), vec![(1, gtid.number)])].into()));
+                }
+            }
+            return Ok(goal);
+        }
+        let all = executed(target).await?;
+        let heard_of = source.reads.value(super::clock::EXECUTED).await?;
+        Ok(match self.route {
+            Route::Group => all,
+            // The source may well have GTIDs from a time when the target was the primary.
+            _ if self.is_downstream => all.of(|uuid| uuid == target.variable("server_uuid") && received.contains(uuid)),
+            _ => {
+                let heard_of = gtids(&heard_of)?.plus(&gtids(&received)?);
+                all.of(|uuid| uuid != source.variable("server_uuid") && heard_of.0.contains_key(uuid))
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl Lead for ByGtids {
+    fn route(&self) -> Route {
+        self.route
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let goal = self.goal().await?;
+        let ask = || async {
+            let has_all = goal.is_empty() || goal.minus(&executed(&self.source).await?).is_empty();
+            Ok(if has_all { Progress::Applied } else { Progress::Behind(None) })
+        };
+        poll(limit, ask).await
+    }
+}

@@ -1,0 +1,105 @@
+//! Where one server gets its changes from, and whether its binlog has them.
+
+use proto::{ErrorKind, Result};
+
+use super::channel::{self, Channel};
+use super::group::Group;
+use super::server::Server;
+use super::{clock, filters};
+use crate::Role;
+
+pub struct Topology {
+    /// Or the privilege that is lacking.
+    pub channels: Result<Vec<Channel>>,
+    pub group: Option<Group>,
+    /// Its binlog has what it applies.
+    pub relays: bool,
+    /// MariaDB's `gtid_slave_pos`, or those of MySQL's GTIDs that are not its own.
+    pub applied: String,
+    gtid_mode: String,
+    super_read_only: bool,
+}
+
+impl Topology {
+    pub async fn read(server: &Server) -> Result<Self> {
+        let (channels, group) = (offered(channel::channels(server).await)?, Group::of(server).await?);
+        let known = |names: &[&str]| match names.iter().find(|name| server.has_variable(name)) {
+            Some(name) => format!("@@GLOBAL.{name}"),
+            None => "''".to_owned(),
+        };
+        let variables = [
+            known(&["log_replica_updates", "log_slave_updates"]),
+            known(&["gtid_slave_pos", "gtid_executed"]),
+            known(&["gtid_mode"]),
+            known(&["super_read_only"]),
+        ];
+        let records = server.reads.records(&format!("SELECT {}", variables.join(", "))).await?;
+        let [relays, gtids, gtid_mode, super_read_only] =
+            [0, 1, 2, 3].map(|at| records.first().map_or("", |record| record.at(at)));
+        let is_foreign = |set: &&str| server.is_mariadb() || !set.starts_with(server.variable("server_uuid"));
+        let applied = gtids.split(',').map(str::trim).filter(is_foreign).collect::<Vec<_>>().join(",");
+        // MariaDB logs the writes of Galera's other nodes whatever log_slave_updates is (MDEV-24327).
+        let is_galera_alone = group.as_ref().is_some_and(|group| group.is_galera)
+            && channels.as_ref().map_or(applied.is_empty(), Vec::is_empty);
+        let relays = relays == "1" || (is_galera_alone && server.is_mariadb() && server.version() >= (10, 6));
+        let super_read_only = super_read_only == "1";
+        Ok(Self { channels, group, relays, applied, gtid_mode: gtid_mode.to_owned(), super_read_only })
+    }
+
+    pub fn known_channels(&self) -> &[Channel] {
+        self.channels.as_deref().unwrap_or_default()
+    }
+
+    /// `None` if the account may not ask.
+    fn upstreams(&self, server: &Server) -> Option<Vec<String>> {
+        // MariaDB has a privilege of its own for the channels, but shows anyone that it has never applied anything.
+        let is_known = self.channels.is_ok() || (server.is_mariadb() && self.applied.is_empty());
+        let upstreams = self.known_channels().iter().map(Channel::upstream);
+        is_known.then(|| upstreams.chain(self.group.iter().map(Group::to_string)).collect())
+    }
+
+    pub fn may_replicate(&self, server: &Server) -> bool {
+        self.upstreams(server).is_none_or(|upstreams| !upstreams.is_empty())
+    }
+
+    pub async fn role(&self, server: &Server) -> Result<Role> {
+        let channels = self.known_channels();
+        Ok(Role {
+            upstreams: self.upstreams(server),
+            log_state: self.log_state(server).await?,
+            stopped: channels.iter().find_map(Channel::trouble),
+            unread: None,
+            delay: channels.iter().map(Channel::delay).max().unwrap_or_default(),
+            read_only: self.super_read_only.then(|| "super_read_only is on. Turn it off for the repair".into()),
+        })
+    }
+
+    /// Empty for a server with no filter that has never been a replica, or that logs what it applies.
+    async fn log_state(&self, server: &Server) -> Result<String> {
+        let mut session = server.reads.session().await?;
+        let Ok(status) = offered(clock::status(server, &mut session).await)? else { return Ok("off".into()) };
+        let mut state = vec![filters::of_binlog(&status.record)];
+        if self.gtid_mode != server.variable("gtid_mode") {
+            state.push(self.gtid_mode.clone());
+        }
+        if !self.relays {
+            // It may have been a replica for a moment only.
+            state.push(self.applied.clone());
+            if !server.has_gtids() {
+                let sql =
+                    "SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_change_master', 'Com_change_replication_source')";
+                let counts = session.records(sql).await?;
+                state.extend(counts.iter().map(|count| count.at(1).to_owned()).filter(|count| count != "0"));
+            }
+        }
+        Ok(state.join(" ").trim().to_owned())
+    }
+}
+
+/// Tells "the server does not offer this" from a lost connection, which must not change the method.
+pub fn offered<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if error.kind != ErrorKind::Setup => Err(error),
+        other => Ok(other),
+    }
+}

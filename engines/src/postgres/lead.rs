@@ -1,0 +1,113 @@
+//! The ways in which a target can get a change before a source that is a standby or a subscriber.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use proto::Result;
+
+use super::clock::{WalClock, end_of_log, lsn};
+use super::server::Server;
+use super::subscriber::Subscriber;
+use super::topology::{self, Subscription, subscriptions};
+use crate::link::poll;
+use crate::{Clock, Lead, Progress, Replica, Route};
+
+/// Where nothing is known of the target.
+pub fn of_source(source: &Arc<Server>) -> Vec<Arc<dyn Lead>> {
+    let lead = Replay { source: source.clone(), kin: None };
+    Vec::from_iter((source.is_standby() && source.version() >= 10).then(|| Arc::new(lead) as Arc<dyn Lead>))
+}
+
+/// With `is_downstream`, the target subscribes to the source and to nothing else.
+pub async fn find(source: &Arc<Server>, target: &Arc<Server>, is_downstream: bool) -> Result<Vec<Arc<dyn Lead>>> {
+    if source.is_standby() && source.is_kin_of(target) {
+        return Ok(vec![Arc::new(Replay { source: source.clone(), kin: Some(target.clone()) })]);
+    } else if source.is_standby() {
+        return Ok(if is_downstream { Vec::new() } else { of_source(source) });
+    }
+    let mut leads: Vec<Arc<dyn Lead>> = Vec::new();
+    if let Some(back) = Subscriber::find(target, source).await? {
+        leads.push(Arc::new(FromTarget { clock: WalClock::new(target), back }));
+    } else if !is_downstream && !subscriptions(source).await?.is_empty() {
+        leads.push(Arc::new(Subscriptions { source: source.clone(), target: target.clone() }));
+    }
+    Ok(leads)
+}
+
+/// A standby replays all that a server of its own cluster has or, with none, all that it has received.
+struct Replay {
+    source: Arc<Server>,
+    kin: Option<Arc<Server>>,
+}
+
+#[async_trait]
+impl Lead for Replay {
+    fn route(&self) -> Route {
+        match &self.kin {
+            Some(kin) if kin.is_standby() => Route::Siblings,
+            Some(_) => Route::FromTarget,
+            None => Route::Unknown,
+        }
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let goal = match &self.kin {
+            Some(kin) => Some(end_of_log(kin).await?),
+            None => lsn(&self.source.pool.row::<1>("SELECT pg_last_wal_receive_lsn()").await?[0]),
+        };
+        let ask = || async {
+            Ok(match Some(end_of_log(&self.source).await?) >= goal {
+                true => Progress::Applied,
+                false => Progress::Behind(topology::role(&self.source).await?.stopped),
+            })
+        };
+        poll(limit, ask).await
+    }
+}
+
+struct FromTarget {
+    clock: WalClock,
+    back: Subscriber,
+}
+
+#[async_trait]
+impl Lead for FromTarget {
+    fn route(&self) -> Route {
+        Route::FromTarget
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let point = self.clock.barrier().await?;
+        poll(limit, || self.back.progress(&point)).await
+    }
+}
+
+/// No account but a superuser sees whom a subscription is to, so two to the same publications are taken to share a
+/// publisher.
+struct Subscriptions {
+    source: Arc<Server>,
+    target: Arc<Server>,
+}
+
+#[async_trait]
+impl Lead for Subscriptions {
+    fn route(&self) -> Route {
+        Route::Unknown
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let goals = subscriptions(&self.target).await?;
+        let is_behind = |ours: &&Subscription| {
+            let mut alike = goals.iter().filter(|theirs| theirs.publications == ours.publications);
+            alike.any(|theirs| {
+                theirs.received.is_some_and(|goal| !ours.has_applied(goal) && ours.received != Some(goal))
+            })
+        };
+        let ask = || async {
+            let ours = subscriptions(&self.source).await?;
+            Ok(ours.iter().find(is_behind).map_or(Progress::Applied, |ours| Progress::Behind(ours.trouble())))
+        };
+        poll(limit, ask).await
+    }
+}
