@@ -9,7 +9,7 @@ use engines::Dialect;
 use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
 
 use crate::report::{Report, TableReport};
-use crate::script::Script;
+use crate::script::{Found, Script};
 use crate::store::{Findings, Run, Store, TableState};
 
 /// The most rows that one report lists, over all its tables.
@@ -74,14 +74,18 @@ impl Recorder {
         self.save_run();
         self.save(|store, run| earlier.keys().try_for_each(|name| store.remove_table(run, name)));
         self.save(|store, run| store.save_names(run, tables.keys()));
+        let resumptions = tables.iter().filter_map(|(name, state)| Some((name.clone(), state.resumption()?))).collect();
+        drop(tables);
         for (name, _) in gone {
-            let report = TableReport::of(&TableResult::gone(&name, &name), self.dialects);
-            self.save(|store, run| {
-                store.remove_table(run, &name).and_then(|()| store.save_table(run, &name, &report, None))
-            });
-            tables.insert(name, TableState { report: Some(report), ..TableState::default() });
+            self.carry(&name, TableReport::of(&TableResult::gone(&name, &name), self.dialects));
         }
-        tables.iter().filter_map(|(name, state)| Some((name.clone(), state.resumption()?))).collect()
+        resumptions
+    }
+
+    /// Lists a table that this pass does not check.
+    pub fn carry(&self, name: &TableName, report: TableReport) {
+        self.save(|store, run| store.remove_table(run, name).and_then(|()| store.save_table(run, name, &report, None)));
+        lock(&self.tables).insert(name.clone(), TableState { report: Some(report), ..TableState::default() });
     }
 
     /// `reason` is why the run ends before its work is done.
@@ -168,9 +172,9 @@ impl Journal for Recorder {
     }
 
     fn table(&self, mut result: TableResult, diffs: Spool<RowDiff>) -> proto::Result<()> {
-        if let (Some(script), Some(plan)) = (lock(&self.script).as_mut(), &result.plan) {
+        if let Some(script) = lock(&self.script).as_mut() {
             script
-                .table(plan, &diffs, result.reason())
+                .table(Found::of(&result, &diffs))
                 .map_err(|error| ErrorKind::Storage.because(format!("{error:#}")))?;
         }
         result.rows.truncate(MOST_ROWS.saturating_sub(self.listed_rows.fetch_add(result.rows.len(), Relaxed)));

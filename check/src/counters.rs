@@ -27,6 +27,7 @@ impl Checker {
                     source: Some(format!("values up to {greatest} are in use")),
                     target: Some(format!("the next value is {}", now.next)),
                     waived: self.selection.waives(&job.name, counter.kind(), column),
+                    advance: now.advance(greatest),
                 });
             }
         }

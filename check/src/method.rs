@@ -8,6 +8,7 @@ use proto::{ErrorKind, Result};
 use replayer::Follower;
 
 use crate::facts::{self, Fact, Standing};
+use crate::repair::Footing;
 use crate::survey::{Survey, survey};
 use crate::{FenceChoice, Method, Settings};
 
@@ -108,6 +109,8 @@ impl Preflight {
     /// The fence for a decision. It is final only once the checksum tables exist.
     pub async fn fence(&self, decision: &Decision) -> Result<FenceChoice> {
         Ok(match (self.settings.fence, &decision.ledger) {
+            // A row that is repaired while it is on its way stops the applier, whatever the user takes for granted.
+            _ if self.settings.all_rows && Footing::of(&self.link).needs_fence => FenceChoice::Replica,
             (FenceChoice::Auto, _) if self.link.replica.is_ok() => FenceChoice::Replica,
             (FenceChoice::Auto, Some(ledger)) if ledger.is_carried().await? => FenceChoice::Row,
             (FenceChoice::Auto, _) => FenceChoice::None,

@@ -104,6 +104,6 @@ impl Checker {
 }
 
 /// Without its version, which is each server's own.
-fn contents(row: &Row) -> (&[Value], bool) {
+pub fn contents(row: &Row) -> (&[Value], bool) {
     (&row.values, row.in_filter)
 }

@@ -97,7 +97,7 @@ impl Settings {
     }
 
     /// How much earlier than a write before it parallel appliers are taken to bring a heartbeat row.
-    pub(crate) fn row_fence_slack(&self) -> Duration {
+    pub fn row_fence_slack(&self) -> Duration {
         self.recheck_interval.saturating_mul(self.rechecks).min(self.max_lag)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use comparator::{PlanOptions, Selection, Structure, Subject};
 use engines::{CatalogRequest, Link};
-use proto::{Catalog, ErrorKind, Plan, Position, Result, StructureDiff, TableName};
+use proto::{Catalog, ErrorKind, Plan, Position, Result, StructureDiff, Table, TableName, Withheld};
 
 use crate::{Checker, Scope, Settings, TableResult, facts};
 
@@ -48,12 +48,23 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     };
     let blind_spot =
         |(name, why): (TableName, String)| TableResult { skipped: Some(why), ..TableResult::of(&name, &name) };
+    let owned = |owner| format!("the tables of {owner} are left out, as each server's rows in them are its own");
+    let withheld = pairing.subjects.iter().filter_map(|subject| withheld(subject.source.as_ref()?));
+    let notes = structure.notes().into_iter().chain(pairing.owners.iter().map(owned)).chain(withheld).collect();
     Ok(Survey {
         jobs: pairing.subjects.into_iter().map(|subject| job(settings, &structure, &subject)).collect(),
         objects: structure.of_objects(settings.ignore_extra).into_iter().map(object).collect(),
         blind_spots: pairing.blind_spots.into_iter().chain(structure.unreadable_objects()).map(blind_spot).collect(),
-        notes: structure.notes(),
+        notes,
     })
+}
+
+fn withheld(table: &Table) -> Option<String> {
+    let Withheld { filter, columns, .. } = &table.withheld;
+    let rows = filter.as_ref().map(|filter| format!("the rows outside {filter}"));
+    let columns = (!columns.is_empty()).then(|| format!("the columns {}", columns.join(", ")));
+    let what = rows.into_iter().chain(columns).reduce(|rows, columns| format!("{rows} and {columns}"))?;
+    Some(format!("{}: {what} are not published, so they are neither compared nor repaired", table.name))
 }
 
 async fn catalogs(
@@ -87,7 +98,9 @@ fn structure<'a>(
 }
 
 fn job(settings: &Settings, structure: &Structure<'_>, subject: &Subject) -> Job {
-    let filter = match structure.selection.filters(&subject.name)[..] {
+    let mut filters = structure.selection.filters(&subject.name);
+    filters.extend(subject.source.iter().filter_map(|table| table.withheld.filter.as_deref()));
+    let filter = match filters[..] {
         [] => None,
         [one] => Some(one.to_owned()),
         ref several => Some(engines::dialect(&settings.source).all_of(several)),

@@ -1,6 +1,6 @@
 //! Pairs the two catalogs' tables.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use proto::{Catalog, ErrorKind, Result, Table, TableName};
 
@@ -21,6 +21,8 @@ pub struct Pairing {
     pub subjects: Vec<Subject>,
     /// Where tables may exist that an account cannot see, with the reason.
     pub blind_spots: Vec<(TableName, String)>,
+    /// The extensions and replication tools whose own tables were left out.
+    pub owners: BTreeSet<String>,
 }
 
 /// With `ignore_extra`, the source is the benchmark: the target may have more tables, and merge several.
@@ -66,12 +68,14 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
             blind_spots.entry(TableName::new(database.as_deref().unwrap_or("*"), "*")).or_insert(reason);
         }
     }
-    let mut subjects: Vec<Subject> = subjects.into_values().collect();
+    let owner = |subject: &Subject| subject.source.iter().chain(&subject.target).find_map(|table| table.owner.clone());
+    let owners = subjects.values().filter_map(owner).collect();
+    let mut subjects: Vec<Subject> = subjects.into_values().filter(|subject| owner(subject).is_none()).collect();
     for subject in &mut subjects {
         mark_if_hidden(&mut subject.source, &subject.name, source);
         mark_if_hidden(&mut subject.target, &subject.target_name, target);
     }
-    Ok(Pairing { subjects, blind_spots: blind_spots.into_iter().collect() })
+    Ok(Pairing { subjects, blind_spots: blind_spots.into_iter().collect(), owners })
 }
 
 /// Finds the target's tables. Across engines, names also match in another letter case where that leaves no doubt.

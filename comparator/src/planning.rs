@@ -28,7 +28,7 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
     }
     let name = &source.name;
     let shared: Vec<Pair> = (source.columns.iter().enumerate())
-        .filter(|(_, column)| !selection.ignores(name, &column.name))
+        .filter(|(_, column)| !selection.ignores(name, &column.name) && !source.withheld.columns.contains(&column.name))
         .filter_map(|(at, column)| Some((at, target.column(&selection.target_column(name, &column.name))?)))
         .collect();
     let key = choose_key(selection, source, target, &shared)?;
@@ -69,6 +69,7 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
             column: [pairs[at].0, pairs[at].1][side],
             kind: kinds[at],
             transcode: s.charset != t.charset,
+            is_verbatim: false,
             is_derived: s.generated && t.generated,
             leniency: leniencies[at][side].clone(),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::{Catalog, Definition, Object, StructureDiff, Table, TableName};
+use proto::{Advance, Catalog, Definition, Object, StructureDiff, Table, TableName};
 
 use crate::{Selection, Subject};
 
@@ -36,7 +36,14 @@ impl Structure<'_> {
                 let shown = |table: &Option<Table>| table.as_ref().map(|table| format!("TABLE {}", table.name));
                 // Never waived: its rows have not been checked.
                 let (kind, name) = ("table".into(), subject.name.table.clone());
-                return vec![StructureDiff { kind, name, source: shown(source), target: shown(target), waived: false }];
+                return vec![StructureDiff {
+                    kind,
+                    name,
+                    source: shown(source),
+                    target: shown(target),
+                    waived: false,
+                    advance: None,
+                }];
             }
         };
         let name = &subject.name;
@@ -80,7 +87,13 @@ impl Structure<'_> {
                 let next = object?.count.filter(|_| is_behind).map(|count| format!(", now at {}", count.abs()));
                 Some(object?.text.clone().unwrap_or_else(|| kind.to_uppercase()) + &next.unwrap_or_default())
             };
-            (!same).then(|| (name.clone(), self.diff(&name, kind, &name.table, shown(source), shown(target))))
+            let advance =
+                target.filter(|target| is_behind && target.is_rising).zip(counts).and_then(|(target, (next, _))| {
+                    Some(Advance { sequence: target.name.clone(), past: (next - 1).try_into().ok()? })
+                });
+            let diff =
+                || StructureDiff { advance, ..self.diff(&name, kind, &name.table, shown(source), shown(target)) };
+            (!same).then(|| (name.clone(), diff()))
         });
         differing.collect()
     }
@@ -159,7 +172,7 @@ impl Structure<'_> {
         target: Option<String>,
     ) -> StructureDiff {
         let waived = self.selection.waives(table, kind, name);
-        StructureDiff { kind: kind.to_owned(), name: name.to_owned(), source, target, waived }
+        StructureDiff { kind: kind.to_owned(), name: name.to_owned(), source, target, waived, advance: None }
     }
 
     fn definitions(&self, subject: &Subject, table: &Table) -> Vec<Definition> {

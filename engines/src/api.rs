@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use proto::{
-    Catalog, Checksum, ChunkResult, Event, Key, Point, Position, Result, Row, Span, Step, TableName, Value, Verdict,
-    View,
+    Advance, Catalog, Checksum, ChunkResult, Event, Key, Plan, Point, Position, Result, Row, Span, Step, TableName,
+    Value, Verdict, View,
 };
 
-use crate::{Identity, Role};
+use crate::{Identity, Role, ScriptTarget};
 
 /// Which part of the catalog to read.
 #[derive(Clone, Copy)]
@@ -102,18 +102,39 @@ impl Lease for NoLease {
     }
 }
 
-/// One transaction, unless it `writes_at_once`. Dropping it rolls back.
+/// One transaction, which dropping it rolls back. In a table that `lacks_snapshots` each statement takes effect when it
+/// is run, and only `run` and `commit` are of use.
 #[async_trait]
 pub trait Writer: Send {
-    /// Returns how many rows the statements changed.
+    /// Zero if the statements changed no row.
     async fn run(&mut self, statements: &[String]) -> Result<u64>;
 
     async fn commit(&mut self) -> Result<()>;
 
-    /// Each statement takes effect when it is run, and nothing rolls back.
-    fn writes_at_once(&self) -> bool {
-        false
+    /// As `Snapshot::rows`, with what this transaction has written. With `lock`, they stay so until it ends.
+    async fn rows(&mut self, _view: &View, _keys: &[Key], _lock: bool) -> Result<Vec<Row>> {
+        Err(proto::ErrorKind::Query.because("the target has no transactions"))
     }
+
+    /// Runs the statements and takes them back. Returns the rows as they were in between; `None` if a trigger has
+    /// written another row, then or earlier in the transaction.
+    async fn rehearse(&mut self, _statements: &[String], _view: &View, _keys: &[Key]) -> Result<Option<Vec<Row>>> {
+        Err(proto::ErrorKind::Query.because("the target has no transactions"))
+    }
+}
+
+/// Repairs through replication, by writes to the source that change nothing there.
+#[async_trait]
+pub trait Relay: Send + Sync {
+    /// Writes nothing. Fails, with the remedy, if such a write could harm a server or is not allowed. Returns a warning.
+    async fn preflight(&self) -> Result<Option<String>>;
+
+    /// Fails, with the remedy, if this table cannot be mended so.
+    fn admit(&self, plan: &Plan) -> Result<()>;
+
+    /// One transaction, which gives each replica the rows as the source has them at its commit. False, with nothing
+    /// sent, if the source has gained or lost one of the rows since the steps were made.
+    async fn send(&self, plan: &Plan, steps: &[Step]) -> Result<bool>;
 }
 
 /// Statements as text. It needs no connection.
@@ -127,10 +148,22 @@ pub trait Dialect: Send + Sync {
     /// One line that the stock client ignores, whatever `text` holds.
     fn comment(&self, text: &str) -> String;
 
-    /// Makes any session read the literals as they are meant, and leave child rows alone.
-    fn prologue(&self, unlogged: bool) -> Vec<String>;
+    /// What a script starts with, and what each of its transactions starts and ends with. Together they make any
+    /// session read the literals as they are meant, leave child rows alone, and write to no other server.
+    fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame;
 
-    fn transaction(&self) -> [&'static str; 2];
+    /// For a server of which a run stored only the id.
+    fn script_target(&self, id: &str) -> ScriptTarget;
+
+    /// It never moves the sequence back.
+    fn advance(&self, _advance: &Advance) -> Option<String> {
+        None
+    }
+
+    /// How to take a trigger out of a repair's way, and put it back.
+    fn without_trigger(&self, _table: &TableName, _trigger: &str) -> String {
+        String::new()
+    }
 
     /// Together they change no row unless the step's row still holds what was seen.
     fn statements(&self, view: &View, step: &Step) -> Vec<String>;
@@ -169,6 +202,14 @@ pub trait Dialect: Send + Sync {
     fn differences(&self, column: &str, source: &Value, target: &Value) -> Vec<Difference> {
         vec![Difference::of(column, source, target)]
     }
+}
+
+/// The statements around those of a script.
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    pub prologue: Vec<String>,
+    pub begin: Vec<String>,
+    pub commit: Vec<String>,
 }
 
 /// A column, or a place within one, and what each side has there, as reports show it.
@@ -223,6 +264,11 @@ pub struct Resume {
 pub trait ChangeLog: Send + Sync {
     /// Starts at the log's end, or where an earlier reader stopped: `ErrorKind::Gap` if that place is gone.
     async fn read(&self, from: Option<&Resume>, interests: Interests) -> Result<Box<dyn LogReader>>;
+
+    /// A place at least this far back, if the log can be read from a time.
+    async fn rewind(&self, _by: Duration) -> Result<Option<Resume>> {
+        Ok(None)
+    }
 
     /// How long a healthy log may take to reach the clock's `end`, if that is more than a moment.
     fn delay(&self) -> Duration {

@@ -16,6 +16,8 @@ pub use api::*;
 pub use link::*;
 use proto::Result;
 
+const NO_RELAY: &str = "--via source needs a native MySQL or MariaDB replica as the target. Leave it out";
+
 /// How rowproof behaves on every connection.
 #[derive(Clone, Debug)]
 pub struct Manners {

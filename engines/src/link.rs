@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use proto::{Point, Result};
+use serde::{Deserialize, Serialize};
 
-use crate::{ChangeLog, Clock, Database, Ledger};
+use crate::{ChangeLog, Clock, Database, Ledger, Relay};
 
 /// Who a server is.
 #[derive(Clone, Debug)]
@@ -24,6 +25,16 @@ pub struct Identity {
     pub routing: &'static str,
     /// How rowproof's settings are known to hold for its own queries, and for no others.
     pub session: &'static str,
+    pub script: ScriptTarget,
+}
+
+/// What a script needs to know of the server that it is for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScriptTarget {
+    /// A condition that holds on this server alone.
+    pub test: String,
+    /// The statements that keep a session's writes on this server. Empty if none can.
+    pub local: Vec<String>,
 }
 
 impl Identity {
@@ -38,6 +49,12 @@ impl Identity {
 pub struct Role {
     /// The servers and groups whose changes it applies. `None` if the account may not ask.
     pub upstreams: Option<Vec<String>>,
+    /// That of them which is a group, and whether it has other members.
+    pub group: Option<(String, bool)>,
+    /// It keeps no log that any task could follow.
+    pub is_unfollowable: bool,
+    /// The application cannot write to it.
+    pub is_passive: bool,
     /// Differs at two moments if the log's settings have changed, or replication has written past the log.
     pub log_state: String,
     /// Which of its appliers or receivers is not running.
@@ -101,6 +118,16 @@ pub trait Lead: Send + Sync {
     async fn catch_up(&self, limit: Duration) -> Result<Progress>;
 }
 
+/// Whether what is written to the target, and logged, comes to the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backflow {
+    #[default]
+    No,
+    /// The source has an upstream that cannot be seen through, and the target may have replicas.
+    Perhaps,
+    Yes,
+}
+
 /// Asks until the answer is not `Behind`, or `limit` has passed.
 pub(crate) async fn poll<F>(limit: Duration, mut ask: impl FnMut() -> F) -> Result<Progress>
 where
@@ -126,7 +153,9 @@ pub struct Link {
     pub log: Result<Arc<dyn ChangeLog>>,
     pub replica: Result<Arc<dyn Replica>>,
     pub leads: Vec<Arc<dyn Lead>>,
+    pub backflow: Backflow,
     pub ledger: Result<Arc<dyn Ledger>>,
+    pub relay: Result<Arc<dyn Relay>>,
     /// Both addresses lead to one server.
     pub same_server: bool,
 }
@@ -134,7 +163,12 @@ pub struct Link {
 impl Link {
     /// The target may be applying some server's change log, so a logged write to it could be an errant transaction.
     pub fn target_replicates(&self) -> bool {
-        self.roles[1].upstreams.as_ref().is_none_or(|upstreams| !upstreams.is_empty())
+        let Role { upstreams, group, .. } = &self.roles[1];
+        upstreams.as_ref().is_none_or(|upstreams| upstreams.len() > usize::from(group.is_some()))
+    }
+
+    pub fn has_lead(&self, route: Route) -> bool {
+        self.leads.iter().any(|lead| lead.route() == route)
     }
 
     /// Ends abandoned queries, and disconnects.

@@ -2,15 +2,17 @@
 
 mod session;
 mod text;
+mod trigger;
 
 use std::sync::Arc;
 
 use proto::{ErrorKind, Result};
 pub use session::{After, LEASE_LIMIT, Limit, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};
+pub use trigger::effect;
 
 use crate::address::Engine;
-use crate::{Address, ChangeLog, Clock, Database, Dialect, Lead, Link, Manners, Role, mysql, postgres};
+use crate::{Address, Backflow, ChangeLog, Clock, Database, Dialect, Lead, Link, Manners, Role, mysql, postgres};
 
 /// What a source offers whatever the target is.
 pub struct Source {
@@ -42,6 +44,8 @@ impl Source {
             ledger: Err(lacks(
                 "--method builtin needs MySQL on both sides; any other link has only --method independent",
             )),
+            backflow: Backflow::No,
+            relay: Err(lacks(crate::NO_RELAY)),
             same_server: false,
         }
     }

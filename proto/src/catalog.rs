@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
+use crate::{DiffKind, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -61,6 +61,8 @@ pub struct Object {
     pub text: Option<String>,
     /// How far a sequence has counted. The target's must be no less.
     pub count: Option<i128>,
+    /// It counts upwards.
+    pub is_rising: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +94,8 @@ pub struct Table {
     /// Why the account cannot read all of it.
     pub unreadable: Option<String>,
     pub triggers: Vec<String>,
+    /// What each of them does, for each kind of write that fires it.
+    pub effects: Vec<Trigger>,
     /// The account may not list them.
     pub hides_triggers: bool,
     /// A write to it sets off foreign keys, triggers or rules, unless the session turns them off.
@@ -99,6 +103,10 @@ pub struct Table {
     /// The unique and exclusion constraints that are turned off along with those.
     pub deferrable: Vec<String>,
     pub counters: Vec<Counter>,
+    /// What of it the source keeps from the target on purpose.
+    pub withheld: Withheld,
+    /// The extension or replication tool that it belongs to. Each server's rows are then its own.
+    pub owner: Option<String>,
     /// Changes when the table is rebuilt or another takes its name.
     pub identity: String,
     #[serde(skip)]
@@ -106,6 +114,12 @@ pub struct Table {
 }
 
 impl Table {
+    /// The most that a write of one of these kinds sets off.
+    pub fn effect_of(&self, kinds: &[DiffKind]) -> Effect {
+        let fired = self.effects.iter().filter(|trigger| kinds.contains(&trigger.fired_by));
+        fired.map(|trigger| trigger.effect).max().unwrap_or(Effect::None)
+    }
+
     /// An exact match, or else the only one that ignores letter case.
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name).or_else(|| {
@@ -114,6 +128,33 @@ impl Table {
             found.next().filter(|_| found.next().is_none())
         })
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trigger {
+    pub name: String,
+    /// The difference whose repair fires it.
+    pub fired_by: DiffKind,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Effect {
+    None,
+    /// It may change the row that is being written.
+    Rewrites,
+    /// It may write other rows.
+    Writes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Withheld {
+    /// Only the rows that meet it are sent.
+    pub filter: Option<String>,
+    pub columns: Vec<String>,
+    /// The differences that come of writes which are not sent.
+    pub kinds: Vec<DiffKind>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -171,10 +212,26 @@ pub struct Counter {
     /// It is an object of its own, which writes to the table do not move on.
     #[serde(default)]
     pub is_sequence: bool,
+    /// That object, if it counts upwards, and the furthest that it can be moved.
+    #[serde(default)]
+    pub limit: Option<Advance>,
+}
+
+/// Moves a sequence on, so that it hands out only greater values.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Advance {
+    pub sequence: TableName,
+    pub past: i64,
 }
 
 impl Counter {
     pub const KINDS: [&str; 2] = ["auto_increment", "sequence"];
+
+    /// `None` for a counter that needs no moving, and for a value that it could never hand out.
+    pub fn advance(&self, past: i128) -> Option<Advance> {
+        let limit = self.limit.clone().filter(|limit| (self.next..=limit.past.into()).contains(&past))?;
+        Some(Advance { past: past.try_into().ok()?, ..limit })
+    }
 
     pub fn kind(&self) -> &'static str {
         Self::KINDS[usize::from(self.is_sequence)]

@@ -13,7 +13,7 @@ pub struct Position {
 }
 
 /// A position between transactions, with the means to ask a replica whether it has come that far.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Point {
     pub position: Position,
     /// The position as the server writes it.

@@ -11,7 +11,10 @@ mod plan;
 mod span;
 mod value;
 
-pub use catalog::{Catalog, Column, Counter, Definition, Index, IndexPart, Object, Table, TableName};
+pub use catalog::{
+    Advance, Catalog, Column, Counter, Definition, Effect, Index, IndexPart, Object, Table, TableName, Trigger,
+    Withheld,
+};
 pub use change::{Affected, Cell, Change, Event, Point, Position};
 pub use checksum::{Checksum, Fold, HashAt, Hashing, RowHasher};
 pub use error::{Error, ErrorKind, Result};

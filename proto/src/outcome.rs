@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Checksum, Key, Span, Value};
+use crate::{Advance, Checksum, Key, Span, Value};
 
 /// Ordered so that the verdict on a whole is the greatest of its parts'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub enum DiffKind {
 }
 
 impl DiffKind {
+    pub const ALL: [Self; 3] = [Self::Missing, Self::Extra, Self::Changed];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Missing => "missing",
@@ -134,6 +136,24 @@ impl Step {
             Self::Mend(diff) | Self::Lift(diff, _) | Self::Restore(diff, _) => diff,
         }
     }
+
+    /// The same move for another difference.
+    pub fn with(&self, diff: RowDiff) -> Self {
+        match *self {
+            Self::Mend(_) => Self::Mend(diff),
+            Self::Lift(_, slot) => Self::Lift(diff, slot),
+            Self::Restore(_, slot) => Self::Restore(diff, slot),
+        }
+    }
+
+    /// The kind of difference that the same statement would mend by itself.
+    pub fn writes_as(&self) -> DiffKind {
+        match self {
+            Self::Mend(diff) => diff.kind(),
+            Self::Lift(..) => DiffKind::Extra,
+            Self::Restore(..) => DiffKind::Missing,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -217,4 +237,7 @@ pub struct StructureDiff {
     pub target: Option<String>,
     /// Listed, but not held against the verdict.
     pub waived: bool,
+    /// What mends a sequence that is behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advance: Option<Advance>,
 }

@@ -17,6 +17,9 @@ pub struct Field {
     pub kind: Kind,
     /// The sides store it in different character sets.
     pub transcode: bool,
+    /// It is read with all that comparing ignores, such as a number's trailing zeros.
+    #[serde(default)]
+    pub is_verbatim: bool,
     /// Each side computes it from the row's other columns.
     #[serde(default)]
     pub is_derived: bool,
@@ -26,7 +29,7 @@ pub struct Field {
 
 impl Field {
     pub fn plain(column: usize, kind: Kind) -> Self {
-        Self { column, kind, transcode: false, is_derived: false, leniency: Leniency::default() }
+        Self { column, kind, transcode: false, is_verbatim: false, is_derived: false, leniency: Leniency::default() }
     }
 
     /// A value that was read as kind `from`, as it is compared.
@@ -82,6 +85,12 @@ pub struct View {
 impl View {
     pub fn column(&self, field: usize) -> &Column {
         &self.table.columns[self.fields[field].column]
+    }
+
+    /// Every column that holds data, in the table's order, as it is stored.
+    pub fn stored_fields(&self) -> Vec<Field> {
+        let columns = self.table.columns.iter().enumerate().filter(|(_, column)| !column.generated);
+        columns.filter_map(|(at, column)| Some(Field { is_verbatim: true, ..Field::plain(at, column.kind?) })).collect()
     }
 
     /// The catalog's estimate, or a guess where it has none.

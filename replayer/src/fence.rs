@@ -166,7 +166,8 @@ impl Fence {
 
     async fn ask_target(&self, ticket: &Ticket) -> Result<Progress> {
         match (&self.kind, &ticket.point, ticket.beat) {
-            (FenceKind::Replica(replica), Some(point), _) => replica.progress(point).await,
+            // A replica that needs a point is not offered for a source that has none.
+            (FenceKind::Replica(replica), point, _) => replica.progress(&point.clone().unwrap_or_default()).await,
             (FenceKind::Row(ledger, _), _, Some(beat)) if ledger.last_beat_on_target().await? < beat => {
                 let why =
                     "the heartbeat row has not arrived. If the task does not carry __tencentdb__, use --fence none";

@@ -126,7 +126,15 @@ impl Follower {
     pub fn quiet_since(&self, table: &TableName, key: &Key) -> Instant {
         let state = lock(&self.state);
         let opaque = state.tables.get(table).map_or_else(Instant::now, |followed| followed.last_opaque);
-        state.recent.last_change(table, key).max(opaque)
+        state.recent.last_change(table, key).map_or(opaque, |changed| changed.max(opaque))
+    }
+
+    /// For a table that was followed at `then`, and of which the target had all by `by` earlier.
+    pub fn backdate(&self, table: &TableName, then: Instant, by: Duration) {
+        if let Some(followed) = lock(&self.state).tables.get_mut(table).filter(|followed| followed.last_opaque <= then)
+        {
+            followed.last_opaque = then.checked_sub(by).unwrap_or(then).min(followed.last_opaque);
+        }
     }
 
     pub fn witnesses(&self) -> Vec<Witness> {

@@ -41,16 +41,17 @@ impl Recent {
     }
 
     pub fn note<'a>(&mut self, table: &TableName, keys: impl Iterator<Item = &'a Key>, now: Instant) {
-        let tick = (now - self.start).div_duration_f64(TICK).ceil() as u32;
+        let tick = (now - self.start).div_duration_f64(TICK) as u32 + 1;
         let base = self.hasher.hash_one(table);
         for key in keys {
             self.slots[(base ^ self.hasher.hash_one(key)) as usize % SLOTS] = tick;
         }
     }
 
-    /// No earlier than the last change to the row, or than the start.
-    pub fn last_change(&self, table: &TableName, key: &Key) -> Instant {
-        self.start + TICK * self.slots[(self.hasher.hash_one(table) ^ self.hasher.hash_one(key)) as usize % SLOTS]
+    /// No earlier than the last change to the row. `None` if it has had none since the start.
+    pub fn last_change(&self, table: &TableName, key: &Key) -> Option<Instant> {
+        let tick = self.slots[(self.hasher.hash_one(table) ^ self.hasher.hash_one(key)) as usize % SLOTS];
+        (tick > 0).then(|| self.start + TICK * tick)
     }
 
     pub fn offer_witness(&mut self, table: &TableName, key: &Key, now: Instant) {

@@ -4,18 +4,19 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use check::repair::Footing;
 use check::{Checker, Preflight, Settings, Survey};
 use indicatif::HumanCount;
 use proto::{ErrorKind, Verdict, lock};
 
 use super::start::Start;
-use super::{dialects, stop_signal};
+use super::{dialects, repair, stop_signal};
 use crate::logging;
 use crate::metrics::Metrics;
 use crate::options::{Options, number};
 use crate::recorder::Recorder;
 use crate::report::{Outcome, Output, Through};
-use crate::script::{Audience, Script};
+use crate::script::Script;
 use crate::server::{self, Site, View};
 use crate::store::Store;
 
@@ -109,7 +110,7 @@ impl Check {
                 (run.passed, run.report.only_failed, run.report.verified_through) = Default::default();
             }
             run.report.set_context(&context);
-            run.target_replicates = checker.link.target_replicates();
+            (run.target_replicates, run.footing) = (checker.link.target_replicates(), Some(Footing::of(&checker.link)));
             survey.jobs.retain(|job| !run.passed.contains(&job.name));
             afresh
         };
@@ -135,9 +136,8 @@ impl Check {
     /// differing rows again, so it starts the script again.
     fn open_files(&self, checker: &Checker) -> Result<()> {
         if let Some(path) = self.options.text("repair-sql") {
-            let unlogged = self.options.repairs_unlogged(checker.link.target_replicates())?;
-            let audience = Audience::of(&checker.link, unlogged);
-            *lock(&self.recorder.script) = Some(Script::create(Some(path), &audience, &self.settings.run)?);
+            let audience = repair::audience(&self.options, &self.settings, &checker.link)?;
+            *lock(&self.recorder.script) = Some(Script::create(Some(path), audience, &self.settings.run)?);
         }
         *lock(&self.output) = Some(Output::open(&self.options)?);
         Ok(())

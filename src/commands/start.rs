@@ -75,7 +75,16 @@ impl Start {
             }
         }
         let claim = store.claim(&settings.run)?.context("the run's id is taken")?;
-        let run = Run { report, options: options.stored()?, target_replicates: true, passed, job, finished: false };
+        let run = Run {
+            report,
+            options: options.stored()?,
+            target_replicates: true,
+            footing: None,
+            repair_of: None,
+            passed,
+            job,
+            finished: false,
+        };
         Ok(Self { settings, run, tables, servers: earlier.and_then(|run| servers(&run.report)), claim })
     }
 }

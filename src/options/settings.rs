@@ -33,15 +33,22 @@ impl Options {
             .context("there is no home directory to store runs in. Give --state-dir")
     }
 
-    /// Whether repairs stay out of the target's change log.
-    pub fn repairs_unlogged(&self, target_replicates: bool) -> Result<bool> {
-        self.value("repair-binlog", one_of(&[("auto", target_replicates), ("on", false), ("off", true)]))
+    /// Whether repairs go into the target's change log. `None` leaves it to the link.
+    pub fn repairs_logged(&self) -> Result<Option<bool>> {
+        self.value("repair-binlog", one_of(&[("auto", None), ("on", Some(true)), ("off", Some(false))]))
+    }
+
+    pub fn repairs_via_source(&self) -> Result<bool> {
+        self.value("via", one_of(&[("target", false), ("source", true)]))
+    }
+
+    pub fn fence(&self) -> Result<FenceChoice> {
+        let fences = [FenceChoice::Auto, FenceChoice::Replica, FenceChoice::Row, FenceChoice::None];
+        self.value("fence", one_of(&fences.map(|fence| (fence.name(), fence))))
     }
 
     pub fn settings(&self, run: &str) -> Result<Settings> {
         let methods = [("auto", Method::Auto), ("builtin", Method::Builtin), ("independent", Method::Independent)];
-        let fences = [FenceChoice::Auto, FenceChoice::Replica, FenceChoice::Row, FenceChoice::None]
-            .map(|fence| (fence.name(), fence));
         let places = [("auto", HashAt::Server), ("server", HashAt::Server), ("client", HashAt::Client)];
         let millisecond = Duration::from_millis(1);
         let settings = Settings {
@@ -61,7 +68,7 @@ impl Options {
             leniency: self.leniency()?,
             names_must_match: true,
             method: self.value("method", one_of(&methods))?,
-            fence: self.value("fence", one_of(&fences))?,
+            fence: self.fence()?,
             scope: self.scope()?,
             ignore_extra: self.value("extra-rows", one_of(&[("report", false), ("ignore", true)]))?,
             structure: !self.switch("no-structure")?,

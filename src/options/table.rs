@@ -111,6 +111,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Gate, One, ["timeout", "DURATION", "30s", "How long to wait for the target and the sidecar"]),
 
     spec(Repair, Switch, ["apply", "", "", "Run the statements on the target"]),
+    spec(Repair, One, ["via", "target|source", "target", "With --apply, write to the target, or send the repair through the source's binlog"]),
     spec(Repair, One, ["max-rows", "N", "10000", "With --apply, change nothing if more rows than this differ"]),
     spec(Repair, One, ["undo-sql", "FILE", "", "Where --apply writes the undo script; by default, in --state-dir"]),
     spec(Repair, One, ["repair-binlog", "auto|on|off", "auto", "Whether repairs go into the target's binlog; auto is off on a replica"]),

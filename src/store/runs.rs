@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use check::Resumption;
+use check::repair::Footing;
 use proto::{ChunkResult, Plan, RowDiff, Span, TableName, Verdict, lock};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,12 @@ pub struct Run {
     pub report: Report,
     pub options: Stored,
     pub target_replicates: bool,
+    /// `None` until the servers have answered, and in a run of an earlier release.
+    #[serde(default)]
+    pub footing: Option<Footing>,
+    /// The check whose findings were repaired just before this run.
+    #[serde(default)]
+    pub repair_of: Option<String>,
     /// For `--only-failed`: the tables that need no second look.
     pub passed: BTreeSet<TableName>,
     /// Equal for runs that check the same thing.

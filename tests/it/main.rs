@@ -5,6 +5,7 @@ mod cli;
 mod link;
 mod mongodb;
 mod postgres;
+mod repair;
 mod rows;
 mod support;
 mod watch;

@@ -19,6 +19,8 @@ const MOST_ROWS: u64 = 10_000_000;
 const SOME_ROWS: u64 = 1_000_000;
 /// Under a rate limit, for how many seconds' worth of rows one query may read.
 const BURST_SECONDS: u64 = 5;
+/// How often the counts of a table with no snapshots must disagree in the same way.
+const RECOUNTS: usize = 10;
 
 const UNPROVED: &str = "the key's index leads to every row";
 
@@ -40,6 +42,7 @@ struct Read<'a> {
     rows: Option<u64>,
     /// Some rows were looked up by their keys.
     has_suspects: bool,
+    has_differences: bool,
     is_affordable: bool,
 }
 
@@ -70,6 +73,7 @@ impl Checker {
             spans: tile(plan, &spans).then_some(&spans),
             rows: (plan.source.filter.is_none() && !has_suspects).then_some(rows),
             has_suspects,
+            has_differences: counts.differing() > 0,
             is_affordable: rows.max(plan.source.table.estimated_rows) <= most.min(MOST_ROWS)
                 || (counts.differing() > 0 && most >= MOST_ROWS),
         };
@@ -130,6 +134,10 @@ async fn audit(side: &Side, view: &View, plan: &Plan, read: &Read<'_>) -> Result
         if is_collated && snapshot.is_out_of_order(view, entries).await? {
             return Ok(Audit::Broken("is not in the order of its collation".into()));
         }
+        let is_whole_number = (0..view.key_len).all(|at| view.column(at).kind == Some(Kind::Integer));
+        if is_whole_number && read.has_differences && snapshot.is_out_of_order(view, entries).await? {
+            return Ok(Audit::Broken("has entries whose rows hold other keys".into()));
+        }
         let whole = [Span::default()];
         match read.spans.or(read.has_suspects.then_some(&whole)) {
             Some(spans) if read.is_affordable => count(&mut *snapshot, view, spans, read.rows).await,
@@ -144,16 +152,21 @@ async fn audit(side: &Side, view: &View, plan: &Plan, read: &Read<'_>) -> Result
 
 /// `read` is how many rows the spans gave when they were compared, which spares a table at rest a second walk.
 async fn count(snapshot: &mut dyn Snapshot, view: &View, spans: &[Span], read: Option<u64>) -> Result<Audit> {
-    let Some(stored) = snapshot.count(view, None).await? else { return Ok(Audit::Unproved) };
-    let found = if read == Some(stored) { read } else { snapshot.count(view, Some(spans)).await? };
-    Ok(match found {
-        Some(found) if found == stored => Audit::Sound,
-        // With no snapshot, only counts that hold still tell.
-        Some(found) if !view.table.lacks_snapshots || snapshot.count(view, None).await? == Some(stored) => {
-            Audit::Broken(format!("leads to {found} rows, and {stored} are stored"))
+    let mut first = None;
+    // With no snapshot, a write can come between the two counts, and be taken back before the next.
+    for _ in 0..if view.table.lacks_snapshots { RECOUNTS } else { 1 } {
+        let Some(stored) = snapshot.count(view, None).await? else { return Ok(Audit::Unproved) };
+        let found =
+            if read == Some(stored) && first.is_none() { read } else { snapshot.count(view, Some(spans)).await? };
+        match found {
+            Some(found) if found == stored => return Ok(Audit::Sound),
+            Some(found) if *first.get_or_insert((found, stored)) == (found, stored) => {}
+            _ => return Ok(Audit::Unproved),
         }
-        _ => Audit::Unproved,
-    })
+    }
+    Ok(first.map_or(Audit::Unproved, |(found, stored)| {
+        Audit::Broken(format!("leads to {found} rows, and {stored} are stored"))
+    }))
 }
 
 /// Whether the spans hold each key of the table once.

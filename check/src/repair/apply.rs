@@ -7,9 +7,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use proto::{DiffKind, Error, ErrorKind, Field, Key, Plan, Result, RowDiff, Step, Verdict, View};
+use engines::Relay;
+use proto::{Advance, DiffKind, Error, ErrorKind, Key, Plan, Result, RowDiff, Step, Verdict};
 
-use super::{inserts_first, transactions, uncompared};
+use super::write::{End, keys};
+use super::{inserts_first, obstacle, transactions, uncompared};
 use crate::settle::{Case, Ruling};
 use crate::table::Work;
 use crate::{Checker, Job, Resumption, Spool, TableResult};
@@ -21,9 +23,11 @@ const ROUNDS: usize = 4;
 pub type Undo<'a> = &'a mut (dyn FnMut(Option<Vec<String>>) -> Result<()> + Send);
 
 pub struct Mender<'a> {
-    checker: Arc<Checker>,
-    unlogged: bool,
-    undo: Undo<'a>,
+    pub(super) checker: Arc<Checker>,
+    pub(super) unlogged: bool,
+    /// With it, nothing is written to the target itself.
+    relay: Option<Arc<dyn Relay>>,
+    pub(super) undo: Undo<'a>,
     /// How many more rows may be changed.
     allowance: u64,
     pub changed: u64,
@@ -42,35 +46,79 @@ impl Checker {
 }
 
 impl<'a> Mender<'a> {
-    pub async fn new(checker: &Arc<Checker>, unlogged: bool, max_rows: u64, undo: Undo<'a>) -> Result<Self> {
-        // Fails now if the account cannot write unlogged.
-        checker.link.target.writer(unlogged).await?;
-        Ok(Self { checker: checker.clone(), unlogged, undo, allowance: max_rows, changed: 0 })
+    pub async fn new(
+        checker: &Arc<Checker>,
+        unlogged: bool,
+        relay: Option<Arc<dyn Relay>>,
+        max_rows: u64,
+        undo: Undo<'a>,
+    ) -> Result<Self> {
+        if relay.is_none() {
+            // Fails now if the account cannot write unlogged.
+            checker.link.target.writer(unlogged).await?;
+        }
+        Ok(Self { checker: checker.clone(), unlogged, relay, undo, allowance: max_rows, changed: 0 })
     }
 
-    /// Mends what `Checker::find_again` found, and returns what a check of the same chunks finds afterwards.
+    /// Why these rows cannot be repaired exactly. A table with triggers is repaired on trial; nothing is committed.
+    pub async fn objection(&mut self, plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Option<String>> {
+        if let Some(relay) = &self.relay {
+            return Ok(relay.admit(plan).err().map(|error| error.message));
+        }
+        let (table, obstacle) = (&plan.target.table, obstacle(plan, diffs, self.checker.link.target.dialect())?);
+        if obstacle.is_some() || table.triggers.is_empty() || table.lacks_snapshots {
+            return Ok(obstacle);
+        }
+        for steps in all_transactions(plan, diffs)? {
+            match self.in_transaction(plan, &steps, true).await {
+                Ok(End::Obstructed(why)) => return Ok(Some(why)),
+                // It may need what an earlier one would have committed. Each is rehearsed again in its turn.
+                Ok(End::Done) | Err(Error { kind: ErrorKind::Query | ErrorKind::Transient, .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn advance(&self, advance: &Advance) -> Result<()> {
+        let target = &self.checker.link.target;
+        let mut writer = target.writer(self.unlogged).await?;
+        writer.run(target.dialect().advance(advance).as_slice()).await?;
+        writer.commit().await
+    }
+
+    /// Mends what `Checker::find_again` found. Returns why rows were left, if it is known.
     pub async fn mend(
         &mut self,
         job: &Job,
         (mut result, mut diffs): (TableResult, Spool<RowDiff>),
-    ) -> Result<TableResult> {
-        for _ in 0..ROUNDS {
+    ) -> Result<Option<String>> {
+        let mut refusal = None;
+        for round in 1..=ROUNDS {
             let Some(plan) =
                 result.plan.clone().filter(|_| !diffs.is_empty() && result.counts().differing() <= self.allowance)
             else {
                 break;
             };
             if plan.keyless() && !uncompared(&plan.target).is_empty() {
-                result.undecided =
-                    Some("not repaired: with no key, a row cannot keep its uncompared columns. Give --key".into());
+                return Ok(Some(
+                    "not repaired: with no key, a row cannot keep its uncompared columns. Give --key".into(),
+                ));
+            }
+            // A later round has other rows, and may have another table.
+            if round > 1
+                && let Some(why) = self.objection(&plan, &diffs).await?
+            {
+                return Ok(Some(why));
+            }
+            let all = all_transactions(&plan, &diffs)?;
+            if all.is_empty() {
                 break;
             }
-            let mut all = Vec::new();
-            transactions(&plan, &diffs, |steps| {
-                all.push(steps);
-                Ok(())
-            })?;
-            let refusal = self.run_all(&plan, all).await?;
+            refusal = self.run_all(&plan, all).await?.map(|error| error.message);
+            if round == ROUNDS {
+                break;
+            }
             let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent);
             let again = Resumption {
                 fingerprint: plan.fingerprint(),
@@ -78,9 +126,13 @@ impl<'a> Mender<'a> {
                 ..Resumption::default()
             };
             (result, diffs) = self.checker.find_again(job, Some(again)).await?;
-            result.undecided = result.undecided.or(refusal.filter(|_| !diffs.is_empty()).map(|error| error.message));
         }
-        Ok(result)
+        Ok(refusal)
+    }
+
+    pub(super) fn count(&mut self, step: &Step) {
+        let rows = if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
+        (self.changed, self.allowance) = (self.changed + rows, self.allowance.saturating_sub(rows));
     }
 
     /// Returns the error of the last step that the server refused.
@@ -123,37 +175,17 @@ impl<'a> Mender<'a> {
         } else {
             self.judged_again(plan, steps).await?
         };
-        let inverses = self.inverses(plan, &steps).await?;
         // The versions to be written may be later than the look's fence: the target must have had those too.
         self.checker.pass_fence().await?;
-        let (dialect, mut writer) =
-            (self.checker.link.target.dialect(), self.checker.link.target.writer(self.unlogged).await?);
-        let (mut undo, mut changed, mut outcome) = (Vec::new(), 0, Ok(0));
-        for (step, inverse) in steps.iter().zip(inverses) {
-            // With no commit to wait for, the undo goes first.
-            if writer.writes_at_once() {
-                (self.undo)(Some(inverse.clone()))?;
-            }
-            outcome = writer.run(&dialect.statements(&plan.target, step)).await;
-            match outcome {
-                // The row may hold just what the step would have written, and its undo would then do harm.
-                Ok(0) if writer.writes_at_once() => (self.undo)(None)?,
-                Ok(0) => {}
-                Ok(_) => {
-                    changed += if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
-                    undo.push(inverse);
-                }
-                // A table with no transactions keeps what was done so far.
-                Err(_) if plan.target.table.lacks_snapshots => break,
-                Err(error) => return Err(error),
-            }
+        match self.relay.clone() {
+            _ if steps.is_empty() => Ok(()),
+            Some(relay) => self.through_source(&*relay, plan, &steps).await,
+            None if plan.target.table.lacks_snapshots => self.one_by_one(plan, &steps).await,
+            None => match self.in_transaction(plan, &steps, false).await? {
+                End::Done => Ok(()),
+                End::Obstructed(why) => Err(ErrorKind::Query.because(why)),
+            },
         }
-        if !undo.is_empty() && !writer.writes_at_once() {
-            (self.undo)(Some(undo.into_iter().rev().flatten().collect()))?;
-        }
-        writer.commit().await?;
-        (self.changed, self.allowance) = (self.changed + changed, self.allowance.saturating_sub(changed));
-        outcome.map(drop)
     }
 
     /// For a table with no key: the steps whose rows the source still has as often, before and after the fence.
@@ -161,8 +193,7 @@ impl<'a> Mender<'a> {
         let mut steps = steps.to_vec();
         for _ in 0..2 {
             self.checker.pass_fence().await?;
-            let keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
-            let rows = self.checker.source.rows(&plan.source, &keys).await?;
+            let rows = self.checker.source.rows(&plan.source, &keys(&steps)).await?;
             let copies = |key: &Key| rows.iter().filter(|row| row.in_filter && row.values == key.0).count() as u64;
             steps.retain(|step| copies(&step.diff().key) == step.diff().inverse().held);
         }
@@ -171,63 +202,31 @@ impl<'a> Mender<'a> {
 
     /// The steps whose rows still differ in the same way, with their present values.
     async fn judged_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
-        let mut keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
-        keys.sort();
-        keys.dedup();
-        let cases = keys.into_iter().map(|key| Case::new(key, None)).collect();
+        let cases = keys(steps).into_iter().map(|key| Case::new(key, None)).collect();
         let rulings: HashMap<Key, Ruling> = self.checker.settle(plan, cases, None, true).await?.into_iter().collect();
         let fresh = |old: &RowDiff| {
             let Some(Ruling::Wrong(diffs)) = rulings.get(&old.key) else { return None };
             let mut alike = diffs.iter().filter(|diff| diff.kind() == old.kind());
             alike.clone().find(|diff| diff.target == old.target).or_else(|| alike.next()).cloned()
         };
-        let refresh = |step: &Step| {
-            let diff = fresh(step.diff())?;
-            Some(match *step {
-                Step::Mend(_) => Step::Mend(diff),
-                Step::Lift(_, slot) => Step::Lift(diff, slot),
-                Step::Restore(_, slot) => Step::Restore(diff, slot),
-            })
-        };
-        Ok(steps.iter().filter_map(refresh).collect())
-    }
-
-    /// For each step, the statements that undo it. A deleted row comes back with its uncompared columns too.
-    async fn inverses(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Vec<String>>> {
-        let wide = every_column(&plan.target);
-        let is_whole = |diff: &&RowDiff| !plan.keyless() && diff.kind() == DiffKind::Extra && diff.held == 1;
-        let deleted: Vec<Key> = steps.iter().map(Step::diff).filter(is_whole).map(|diff| diff.key.clone()).collect();
-        let rows = self.checker.target.rows(&wide, &deleted).await?;
-        let dialect = self.checker.link.target.dialect();
-        let inverse = |step: &Step| match step {
-            Step::Mend(diff) => match rows
-                .iter()
-                .find(|row| is_whole(&diff) && row.values.starts_with(diff.target.as_deref().unwrap_or_default()))
-            {
-                Some(row) => dialect
-                    .statements(&wide, &Step::Mend(RowDiff::new(diff.key.clone(), Some(row.values.clone()), None))),
-                None => dialect.statements(&plan.target, &Step::Mend(diff.inverse())),
-            },
-            Step::Lift(diff, slot) => dialect.statements(&plan.target, &Step::Restore(diff.inverse(), *slot)),
-            Step::Restore(diff, slot) => dialect.statements(&plan.target, &Step::Lift(diff.inverse(), *slot)),
-        };
-        Ok(steps.iter().map(inverse).collect())
+        Ok(steps.iter().filter_map(|step| Some(step.with(fresh(step.diff())?))).collect())
     }
 }
 
+fn all_transactions(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Vec<Vec<Step>>> {
+    let mut all = Vec::new();
+    transactions(plan, diffs, |steps| {
+        all.push(steps);
+        Ok(())
+    })?;
+    Ok(all)
+}
+
 /// The shortest runs of steps that leave no row lifted.
-fn inseparable(steps: &[Step]) -> impl Iterator<Item = &[Step]> {
+pub(super) fn inseparable(steps: &[Step]) -> impl Iterator<Item = &[Step]> {
     let mut lifted = 0;
     steps.split_inclusive(move |step| {
         lifted += step.lifts();
         lifted == 0
     })
-}
-
-fn every_column(view: &View) -> View {
-    let field = |column: usize| Some(Field::plain(column, view.table.columns[column].kind?));
-    View {
-        fields: view.fields.iter().cloned().chain(uncompared(view).into_iter().filter_map(field)).collect(),
-        ..view.clone()
-    }
 }

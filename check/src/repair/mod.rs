@@ -1,10 +1,19 @@
 //! From differing rows to the transactions that mend them.
 
 mod apply;
+mod footing;
+mod pending;
+mod rest;
+mod triggers;
+mod undo;
+mod write;
 
 pub use apply::{Mender, Undo};
 use comparator::{Claims, Move};
+pub use footing::Footing;
 use proto::{DiffKind, Plan, Result, RowDiff, Step, View};
+pub use rest::{advances, by_hand};
+pub use triggers::obstacle;
 
 use crate::Spool;
 use crate::spool::Cursor;
@@ -25,7 +34,7 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
     if inserts_first(plan) {
         kinds.reverse();
     }
-    for kind in kinds {
+    for kind in kinds.into_iter().filter(|kind| !plan.source.table.withheld.kinds.contains(kind)) {
         // Only the updates that touch a unique index need ordering, and of those only a few bytes are kept.
         let (mut claims, mut places) = (Vec::new(), Vec::new());
         let mut cursor = Cursor::new(0..diffs.end());
@@ -72,7 +81,9 @@ fn inserts_first(plan: &Plan) -> bool {
 pub fn warnings(plan: &Plan) -> Vec<String> {
     let table = &plan.target.table;
     let left_out: Vec<&str> = uncompared(&plan.target).into_iter().map(|at| table.columns[at].name.as_str()).collect();
+    let spared: Vec<&str> = plan.source.table.withheld.kinds.iter().map(|kind| kind.name()).collect();
     let warnings = [
+        (!spared.is_empty(), format!("keeps its {} rows, as such writes are not published", spared.join(" and "))),
         (!table.triggers.is_empty(), format!("has triggers, which a repair fires: {}", table.triggers.join(", "))),
         (table.hides_triggers, "may have triggers, which a repair fires; the account may not list them".into()),
         (

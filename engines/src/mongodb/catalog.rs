@@ -13,6 +13,7 @@ use crate::CatalogRequest;
 const SYSTEM_DATABASES: [&str; 3] = ["admin", "config", "local"];
 /// Stored functions: the one system collection that holds the user's data. No change stream shows it.
 const FUNCTIONS: &str = "system.js";
+const MONGOSYNC: [&str; 2] = ["mongosync_reserved_for_internal_use", "__mdb_internal_mongosync"];
 const AT_ONCE: usize = 4;
 const GRANT: &str = "grant the role readAnyDatabase";
 
@@ -41,7 +42,13 @@ pub async fn read(connection: &Connection, request: CatalogRequest<'_>) -> Resul
             if entry.get_str("type").is_ok_and(|kind| kind == "view") {
                 let text = Some(definitions::view(options(&entry)));
                 let is_wanted = request.structure && request.only.is_none();
-                catalog.objects.extend(is_wanted.then_some(Object { name, kind: "view", text, count: None }));
+                catalog.objects.extend(is_wanted.then_some(Object {
+                    name,
+                    kind: "view",
+                    text,
+                    count: None,
+                    is_rising: false,
+                }));
             } else {
                 collections.push((name, entry));
             }
@@ -123,6 +130,7 @@ async fn table(
         // Two shards can each hold a document with the same id, and XOR would let equal hashes cancel.
         lacks_xor: true,
         unlogged: name.table == FUNCTIONS,
+        owner: MONGOSYNC.contains(&name.database.as_str()).then(|| "mongosync".into()),
         identity: uuid.map(|uuid| hex::encode(uuid.bytes)).unwrap_or_default(),
         expiry_seconds: if expires { 70 } else { 0 },
         definitions,

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::edit::Edit;
 use super::{paths, query};
-use crate::{Dialect, Difference};
+use crate::{Dialect, Difference, Frame, ScriptTarget};
 
 pub struct MongoDialect;
 
@@ -36,13 +36,13 @@ impl Dialect for MongoDialect {
         json!({ "comment": text }).to_string()
     }
 
-    fn prologue(&self, _unlogged: bool) -> Vec<String> {
-        Vec::new()
+    /// Each line stands alone, and rowproof itself asks whom the script is for.
+    fn frame(&self, _: &ScriptTarget, _unlogged: bool) -> Frame {
+        Frame::default()
     }
 
-    /// Each line stands alone.
-    fn transaction(&self) -> [&'static str; 2] {
-        ["", ""]
+    fn script_target(&self, _: &str) -> ScriptTarget {
+        ScriptTarget::default()
     }
 
     fn statements(&self, view: &View, step: &Step) -> Vec<String> {

@@ -7,6 +7,7 @@ use crate::Address;
 
 pub const UNAUTHORIZED: i32 = 13;
 pub const NO_SUCH_COLLECTION: i32 = 26;
+pub const INVALID_DOCUMENT: i32 = 121;
 pub const WRITE_CONFLICT: i32 = 112;
 /// For an update and for a delete in a capped collection.
 pub const NOT_IN_A_TRANSACTION: [i32; 2] = [263, 20];
@@ -94,7 +95,7 @@ pub fn refused(address: &Address, code: i32, name: &str) -> Failure {
         136 | 280 | 286 => (ErrorKind::Gap, "The change stream has lost its place; enlarge the oplog"),
         11000 => (ErrorKind::Query, "A unique index already holds a value. Repair the document that has it, too"),
         10003 => (ErrorKind::Query, "It cannot resize a document in a capped collection. Copy the collection anew"),
-        121 => (ErrorKind::Query, "The collection's validator refuses a document"),
+        INVALID_DOCUMENT => (ErrorKind::Query, "The collection's validator refuses a document. Grant the role restore"),
         2 | 9 => (ErrorKind::Query, "If the collection has a --where, try that filter in mongosh"),
         // The network, shutdowns, elections, moved chunks, lock waits, killed cursors and aborted transactions.
         6

@@ -8,3 +8,4 @@ db.getSiblingDB("admin").createUser({
 
 // On the target, for `rowproof repair --apply` only:
 // db.getSiblingDB("admin").grantRolesToUser("rowproof", ["readWriteAnyDatabase"]);
+// The role restore too, to write a document that the target's validator refuses.

@@ -26,7 +26,7 @@ use proto::{ErrorKind, Result};
 use server::{Role, Server};
 
 use crate::address::Engine;
-use crate::{Address, ChangeLog, Clock, Database, Lead, Link, Manners, Replica};
+use crate::{Address, Backflow, ChangeLog, Clock, Database, Lead, Link, Manners, Replica, Route};
 
 pub const GRANTS: &str = include_str!("grants.js");
 
@@ -54,6 +54,12 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         clock::Lagging { source: source.clone(), member: source.is_in_set_of(&target).then(|| target.clone()) };
     Ok(Link {
         same_server: source.is_same_as(&target),
+        backflow: if source.role == Role::Secondary && lagging.route() == Route::FromTarget {
+            Backflow::Yes
+        } else {
+            Backflow::No
+        },
+        relay: Err(ErrorKind::Setup.because(crate::NO_RELAY)),
         roles: [source.role().await?, target.role().await?],
         leads: Vec::from_iter((source.role == Role::Secondary).then(|| Arc::new(lagging) as Arc<dyn Lead>)),
         clock: clock.clone().map(|()| Arc::new(clock::ClusterClock(source.clone())) as Arc<dyn Clock>),

@@ -86,6 +86,7 @@ impl Server {
                 tls: connection.uses_tls,
                 routing: "the driver reads only the primary or the one member named, whose role is asked before each read",
                 session: "each command carries its own settings",
+                script: crate::ScriptTarget::default(),
             },
             reads: reads::Reads {
                 connection: connection.clone(),
@@ -183,13 +184,15 @@ impl Database for Server {
     async fn role(&self) -> Result<crate::Role> {
         let hello = self.connection.run("admin", rawdoc! { "hello": 1 }).await?;
         let Some(set) = hello.get_str("setName").ok().filter(|_| !is_primary(&hello)) else {
-            return Ok(crate::Role { upstreams: Some(Vec::new()), ..crate::Role::default() });
+            let is_unfollowable = self.role == Role::Standalone;
+            return Ok(crate::Role { upstreams: Some(Vec::new()), is_unfollowable, ..crate::Role::default() });
         };
         let delay = hello.get("secondaryDelaySecs").ok().flatten().and_then(number).unwrap_or(0.0);
         Ok(crate::Role {
             upstreams: Some(vec![format!("the replica set {set}")]),
             stopped: (!hello.get_bool("secondary").unwrap_or(false))
                 .then(|| "it is neither primary nor secondary".into()),
+            is_passive: true,
             delay: std::time::Duration::from_secs(delay as u64),
             read_only: Some("a secondary takes no writes. Resync the member".into()),
             ..crate::Role::default()

@@ -52,6 +52,13 @@ impl ChangeLog for ChangeStream {
         }
     }
 
+    /// Through mongos, reading up to the present would take as long as the wait that this saves.
+    async fn rewind(&self, by: Duration) -> Result<Option<Resume>> {
+        let (latest, _) = ClusterClock(self.0.clone()).times().await?;
+        let bookmark = latest.0.saturating_sub(by.as_secs().saturating_add(1).min(1 << 30) << 32).to_string();
+        Ok((self.0.role != Role::Router).then(|| Resume { bookmark, gtids: String::new() }))
+    }
+
     fn delay(&self) -> Duration {
         if self.0.role == Role::Router { ROUTER_DELAY } else { Duration::ZERO }
     }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mongodb::ClientSession;
-use mongodb::bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
+use mongodb::bson::{RawDocument, RawDocumentBuf, Timestamp, cstr, rawdoc};
 use mongodb::options::{ReadConcern, WriteConcern};
 use proto::Result;
 
 use super::connection::Connection;
 use super::edit::Edit;
-use super::error::{self, Failure, NOT_IN_A_TRANSACTION, WRITE_CONFLICT};
+use super::error::{self, Failure, INVALID_DOCUMENT, NOT_IN_A_TRANSACTION, UNAUTHORIZED, WRITE_CONFLICT};
 use super::raw::Element;
 use super::server::{Role, Server};
 use crate::Writer;
@@ -37,26 +37,38 @@ impl MongoWriter {
         }
     }
 
+    /// The source holds the document, whatever the target's validator says of it. Going past that takes a privilege,
+    /// which is asked for only where it is needed.
     async fn apply(&self, edit: &Edit) -> Result<u64> {
+        match self.attempt(edit, false).await {
+            Err(invalid) if invalid.code == Some(INVALID_DOCUMENT) => match self.attempt(edit, true).await {
+                Err(failure) if failure.code == Some(UNAUTHORIZED) => Err(invalid.into()),
+                done => Ok(done?),
+            },
+            done => Ok(done?),
+        }
+    }
+
+    async fn attempt(&self, edit: &Edit, unvalidated: bool) -> Result<u64, Failure> {
         // The id's index guards an insert by itself.
         if self.has_transactions && edit.seen.is_some() {
-            match self.in_transaction(edit).await {
+            match self.in_transaction(edit, unvalidated).await {
                 // The applier's write wins.
                 Err(failure) if failure.code == Some(WRITE_CONFLICT) => return Ok(0),
                 Err(failure) if failure.code.is_some_and(|code| NOT_IN_A_TRANSACTION.contains(&code)) => {}
-                done => return Ok(done?),
+                done => return done,
             }
         }
-        Ok(self.compare_and_write(edit, None).await?)
+        self.compare_and_write(edit, unvalidated, None).await
     }
 
-    async fn in_transaction(&self, edit: &Edit) -> Result<u64, Failure> {
+    async fn in_transaction(&self, edit: &Edit, unvalidated: bool) -> Result<u64, Failure> {
         let connection = &self.connection;
         let mut session = connection.wait(connection.client.start_session()).await?;
         let start =
             session.start_transaction().read_concern(ReadConcern::local()).write_concern(WriteConcern::majority());
         connection.wait(start).await?;
-        let changed = self.compare_and_write(edit, Some(&mut session)).await;
+        let changed = self.compare_and_write(edit, unvalidated, Some(&mut session)).await;
         match changed {
             Ok(_) => connection.wait(session.commit_transaction()).await?,
             Err(_) => drop(connection.wait(session.abort_transaction()).await),
@@ -64,7 +76,12 @@ impl MongoWriter {
         changed
     }
 
-    async fn compare_and_write(&self, edit: &Edit, mut session: Option<&mut ClientSession>) -> Result<u64, Failure> {
+    async fn compare_and_write(
+        &self,
+        edit: &Edit,
+        unvalidated: bool,
+        mut session: Option<&mut ClientSession>,
+    ) -> Result<u64, Failure> {
         let (connection, name) = (&self.connection, edit.collection.table.as_str());
         let mut filter = connection.expect(edit.by_id())?;
         let find = rawdoc! { "find": name, "filter": filter.clone(), "singleBatch": true };
@@ -84,7 +101,13 @@ impl MongoWriter {
         let wanted = edit.wanted.as_ref().map(|wanted| connection.expect(RawDocument::from_bytes(wanted).ok()));
         let insert = |wanted: RawDocumentBuf| rawdoc! { "insert": name, "documents": [wanted] };
         let delete = |filter: RawDocumentBuf| rawdoc! { "delete": name, "deletes": [{ "q": filter, "limit": 1 }] };
-        let write = match (&edit.seen, wanted.transpose()?.map(RawDocument::to_owned)) {
+        let wanted = wanted.transpose()?;
+        let fields = || wanted.into_iter().flatten().flatten();
+        // A replacement may have no such name, and a pipeline's result may.
+        let has_dollar = fields().any(|(name, _)| name.as_str().starts_with('$'));
+        let has_empty_time =
+            fields().any(|(_, value)| value.as_timestamp() == Some(Timestamp { time: 0, increment: 0 }));
+        let mut write = match (&edit.seen, wanted.map(RawDocument::to_owned)) {
             (None, Some(wanted)) => insert(wanted),
             // Only in a transaction, which undoes the delete if the insert is refused.
             (_, Some(wanted)) if self.reinserts && session.is_some() => {
@@ -93,9 +116,19 @@ impl MongoWriter {
                 }
                 insert(wanted)
             }
+            (_, Some(wanted)) if has_dollar => {
+                rawdoc! { "update": name, "updates": [{ "q": filter, "u": [{ "$replaceWith": { "$literal": wanted } }] }] }
+            }
             (_, Some(wanted)) => rawdoc! { "update": name, "updates": [{ "q": filter, "u": wanted }] },
             (_, None) => delete(filter),
         };
+        if has_empty_time {
+            // Or the server puts the present time in its place.
+            write.append(cstr!("bypassEmptyTsReplacement"), true);
+        }
+        if unvalidated {
+            write.append(cstr!("bypassDocumentValidation"), true);
+        }
         self.write(edit, write, session).await
     }
 
@@ -144,9 +177,5 @@ impl Writer for MongoWriter {
 
     async fn commit(&mut self) -> Result<()> {
         Ok(())
-    }
-
-    fn writes_at_once(&self) -> bool {
-        true
     }
 }

@@ -92,6 +92,16 @@ impl Channel {
         self.get("Replica_IO_Running") == "Yes"
     }
 
+    /// Stopped on purpose, as a promoted replica's is.
+    pub fn is_dormant(&self) -> bool {
+        ["Replica_IO_Running", "Replica_SQL_Running"].iter().all(|thread| self.get(thread) == "No")
+    }
+
+    /// Its applier waits for a receiver that brings nothing.
+    pub fn is_starved(&self) -> bool {
+        self.get("Replica_SQL_Running") == "Yes" && !self.is_receiving()
+    }
+
     /// In the binlog of the server that the receiver was last pointed at.
     pub fn received(&self) -> Option<Position> {
         clock::position(self.get("Source_Log_File"), self.get("Read_Source_Log_Pos").parse().ok()?)

@@ -23,7 +23,7 @@ impl Group {
     /// A member that has left its group, or was never let in, still counts: it may come back at any time.
     pub async fn of(server: &Server) -> Result<Option<Self>> {
         let mut session = server.reads.session().await?;
-        if !matches!(server.variable("wsrep_provider"), "" | "none") {
+        if server.is_galera() {
             let sql =
                 "SHOW GLOBAL STATUS WHERE Variable_name IN ('wsrep_cluster_state_uuid', 'wsrep_incoming_addresses')";
             let status = session.records(sql).await?;
@@ -42,6 +42,10 @@ impl Group {
         let members = session.try_records(sql).await?.unwrap_or_default();
         let members = members.iter().map(|member| member.at(0)).collect::<Vec<_>>().join(",");
         Ok(Some(Self { is_galera: false, name, members }))
+    }
+
+    pub fn has_others(&self) -> bool {
+        self.members.is_empty() || self.members.contains(',')
     }
 
     /// Whether the two servers see each other in one group.

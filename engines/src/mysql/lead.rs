@@ -12,20 +12,24 @@ use super::group::GaleraNode;
 use super::gtid::{GtidSet, Gtids};
 use super::replica::{NativeReplica, executed};
 use super::server::Server;
-use super::topology::{Topology, offered};
+use super::topology::{Topology, has_replicas, offered};
 use crate::link::poll;
-use crate::{Clock, Lead, Progress, Replica, Route};
+use crate::{Backflow, Clock, Lead, Progress, Replica, Route};
 
 pub type Side<'a> = (&'a Arc<Server>, &'a Topology);
 
 /// Where nothing is known of the target.
-pub fn of_source((source, topology): Side<'_>) -> Vec<Arc<dyn Lead>> {
+pub fn of_source(from: Side<'_>) -> Vec<Arc<dyn Lead>> {
+    backlogs(from, false)
+}
+
+fn backlogs((source, topology): Side<'_>, must_receive: bool) -> Vec<Arc<dyn Lead>> {
     let mut leads: Vec<Arc<dyn Lead>> = Vec::new();
     if topology.group.as_ref().is_some_and(|group| group.is_galera) {
         leads.push(Arc::new(GaleraNode { node: source.clone(), peer: None }));
     }
     if !topology.known_channels().is_empty() {
-        leads.push(Arc::new(Backlog { source: source.clone(), sibling: None }));
+        leads.push(Arc::new(Backlog { source: source.clone(), sibling: None, must_receive }));
     }
     leads
 }
@@ -44,7 +48,18 @@ pub async fn find(from: Side<'_>, to: Side<'_>, in_group: bool, is_downstream: b
     }
     let mut leads: Vec<Arc<dyn Lead>> = Vec::new();
     let clock = MySqlClock::new(target, true);
-    if of_source.known_channels().iter().any(|channel| channel.names(target))
+    let back = of_source.known_channels().iter().find(|channel| channel.names(target));
+    // A promoted replica's old channel never reaches the end of its former primary's binlog, which now relays its writes.
+    let is_promoted = is_downstream && !of_source.read_only && back.is_some_and(Channel::is_dormant);
+    if is_promoted && source.is_mariadb() == target.is_mariadb() && source.has_gtids() && target.has_gtids() {
+        leads.push(Arc::new(ByGtids {
+            source: source.clone(),
+            target: target.clone(),
+            route: Route::FromTarget,
+            is_downstream,
+        }));
+    } else if back.is_some()
+        && !is_promoted
         && let Ok(now) = offered(clock.barrier().await)?
         && let Ok(back) = offered(NativeReplica::find(target, source, (of_source, false), &now).await)?
         && back.is_direct()
@@ -55,15 +70,56 @@ pub async fn find(from: Side<'_>, to: Side<'_>, in_group: bool, is_downstream: b
     let shared = of_source.known_channels().iter().filter(is_shared).count();
     let is_known = of_source.group.is_none() && of_source.known_channels().len() == leads.len() + shared;
     if shared > 0 {
-        leads.push(Arc::new(Backlog { source: source.clone(), sibling: Some(target.clone()) }));
+        leads.push(Arc::new(Backlog { source: source.clone(), sibling: Some(target.clone()), must_receive: false }));
     }
     if !is_known || of_source.channels.is_err() {
         if source.is_mariadb() == target.is_mariadb() && source.has_gtids() && target.has_gtids() {
             leads.push(by_gtids(Route::Unknown));
         }
-        leads.extend(if is_downstream { Vec::new() } else { self::of_source(from) });
+        leads.extend(if is_downstream { Vec::new() } else { backlogs(from, true) });
     }
     Ok(leads)
+}
+
+/// `is_replica` is whether the target is one of the source.
+pub async fn backflow(from: Side<'_>, to: Side<'_>, leads: &[Arc<dyn Lead>], is_replica: bool) -> Result<Backflow> {
+    let ((source, of_source), (target, of_target)) = (from, to);
+    if leads.iter().any(|lead| matches!(lead.route(), Route::Group | Route::FromTarget)) {
+        return Ok(Backflow::Yes);
+    }
+    let is_shared = |ours: &Channel| of_target.known_channels().iter().any(|theirs| ours.shares_upstream_with(theirs));
+    if !of_source.may_replicate(source) || of_source.channels.as_ref().is_ok_and(|all| all.iter().all(is_shared)) {
+        return Ok(Backflow::No);
+    }
+    // Whether the source has had a transaction that the target, or the target's group, wrote.
+    let has_its_writes = match source.is_mariadb() {
+        true => {
+            let mut gtids = Gtids::parse(&of_source.applied)
+                .0
+                .into_iter()
+                .chain(Gtids::parse(source.variable("gtid_binlog_state")).0);
+            target.variable("server_id") != source.variable("server_id")
+                && gtids.any(|gtid| gtid.server.to_string() == target.variable("server_id"))
+        }
+        false => {
+            let mut origins =
+                [target.variable("server_uuid")].into_iter().chain(of_target.group.iter().map(|group| &*group.name));
+            origins.any(|origin| !origin.is_empty() && of_source.applied.contains(origin))
+        }
+    };
+    let would_show = source.is_mariadb() == target.is_mariadb()
+        && source.has_gtids()
+        && target.has_gtids()
+        && source.variable("server_id") != target.variable("server_id")
+        && !of_target.may_replicate(target);
+    Ok(match has_its_writes {
+        // Those of a former primary are old.
+        true if !is_replica && of_source.channels.is_ok() => Backflow::Yes,
+        false if would_show || (of_target.group.is_none() && has_replicas(target).await? == Some(false)) => {
+            Backflow::No
+        }
+        _ => Backflow::Perhaps,
+    })
 }
 
 struct FromTarget {
@@ -88,6 +144,8 @@ impl Lead for FromTarget {
 struct Backlog {
     source: Arc<Server>,
     sibling: Option<Arc<Server>>,
+    /// The target may well be fed by the same upstream, so a receiver that is cut off counts as behind.
+    must_receive: bool,
 }
 
 #[async_trait]
@@ -102,7 +160,9 @@ impl Lead for Backlog {
             goals.iter().find(|goal| goal.upstream() == ours.upstream()).and_then(Channel::received)
         };
         // Past its receiver, the applier's position is a former upstream's.
-        let is_behind = |ours: &&Channel| goal(ours) > ours.applied() || ours.applied() > ours.received();
+        let is_behind = |ours: &&Channel| {
+            goal(ours) > ours.applied() || ours.applied() > ours.received() || (self.must_receive && ours.is_starved())
+        };
         let ask = || async {
             let ours = channels(&self.source).await?;
             Ok(ours.iter().find(is_behind).map_or(Progress::Applied, |channel| Progress::Behind(channel.trouble())))
@@ -133,7 +193,7 @@ impl ByGtids {
             for gtid in Gtids::parse(&target.reads.value(sql).await?).0 {
                 let is_own = gtid.server.to_string() == target.variable("server_id");
                 let is_heard_of = known.0.iter().any(|last| (last.domain, last.server) == (gtid.domain, gtid.server));
-                if is_heard_of && (is_own || !self.is_downstream) {
+                if (is_heard_of || self.route == Route::FromTarget) && (is_own || !self.is_downstream) {
                     goal = goal.plus(&GtidSet([(gtid.domain.to_string(), vec![(1, gtid.number)])].into()));
                 }
             }
@@ -143,6 +203,7 @@ impl ByGtids {
         let heard_of = source.reads.value(super::clock::EXECUTED).await?;
         Ok(match self.route {
             Route::Group => all,
+            Route::FromTarget => all.of(|uuid| uuid == target.variable("server_uuid")),
             // The source may well have GTIDs from a time when the target was the primary.
             _ if self.is_downstream => all.of(|uuid| uuid == target.variable("server_uuid") && received.contains(uuid)),
             _ => {

@@ -29,8 +29,9 @@ use std::sync::Arc;
 use clock::MySqlClock;
 pub use grants::GRANTS;
 use group::GaleraNode;
-use proto::Result;
+use proto::{ErrorKind, Result};
 pub use repair::MySqlDialect;
+use repair::StatementRelay;
 use replica::NativeReplica;
 use server::Server;
 use topology::{Topology, offered};
@@ -45,10 +46,10 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let group = of_source.group.as_ref().filter(|ours| of_target.group.as_ref().is_some_and(|g| g.is_one_with(ours)));
     let mut is_downstream = false;
     let replica = match (&from.clock, group) {
-        (Err(why), _) => Err(why.clone()),
-        (Ok(_), Some(group)) if group.is_galera => {
+        (_, Some(group)) if group.is_galera => {
             Ok(Arc::new(GaleraNode { node: target.clone(), peer: Some(source.clone()) }) as Arc<dyn Replica>)
         }
+        (Err(why), _) => Err(why.clone()),
         (Ok(clock), _) => {
             let now = clock.barrier().await?;
             let found = offered(NativeReplica::find(&source, &target, (&of_target, group.is_some()), &now).await)?;
@@ -56,10 +57,18 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
             found.map(|replica| Arc::new(replica) as Arc<dyn Replica>)
         }
     };
+    let sides = [(&source, &of_source), (&target, &of_target)];
+    let leads = lead::find(sides[0], sides[1], group.is_some(), is_downstream).await?;
+    let relay = Arc::new(StatementRelay { source: source.clone(), target: target.clone() });
     Ok(Link {
         same_server: source.is_same_as(&target).await?,
+        backflow: lead::backflow(sides[0], sides[1], &leads, replica.is_ok()).await?,
+        relay: match &replica {
+            Ok(_) => Ok(relay),
+            Err(why) => Err(ErrorKind::Setup.because(format!("{} ({why})", crate::NO_RELAY))),
+        },
         replica,
-        leads: lead::find((&source, &of_source), (&target, &of_target), group.is_some(), is_downstream).await?,
+        leads,
         ledger: Ok(Arc::new(ledger::MySqlLedger::new(&source, &target)) as Arc<dyn Ledger>),
         ..from.with(to)
     })

@@ -11,7 +11,7 @@ use super::column::Codec;
 use super::connector::Connector;
 use super::pool::{Pool, Purpose, Session};
 use super::record::Record;
-use super::repair::{MySqlDialect, MySqlWriter};
+use super::repair::{self, MySqlDialect, MySqlWriter};
 use super::snapshot::{self, MySqlSnapshot};
 use super::{catalog, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
@@ -58,6 +58,7 @@ impl Server {
                     false => "each request returns the server's identity",
                 },
                 session: "each request returns the session's settings",
+                script: repair::script_target(connector.instance(), has_galera(&variables)),
             },
             connector,
             reads,
@@ -81,6 +82,10 @@ impl Server {
 
     pub fn has_binlog(&self) -> bool {
         self.variable("log_bin") == "ON"
+    }
+
+    pub fn is_galera(&self) -> bool {
+        has_galera(&self.variables)
     }
 
     pub fn has_gtids(&self) -> bool {
@@ -222,7 +227,15 @@ impl Database for Server {
     }
 
     async fn writer(&self, unlogged: bool) -> Result<Box<dyn Writer>> {
-        let session = if unlogged { self.unlogged_session().await? } else { self.logged.session().await? };
+        let mut session = if unlogged { self.unlogged_session().await? } else { self.logged.session().await? };
+        session.after = After::Close;
+        // Galera replicates what the binlog leaves out.
+        if unlogged && self.is_galera() {
+            match session.run(repair::LEAVE_GALERA).await {
+                Err(error) if error.kind == ErrorKind::Setup => return Err(self.lacks("SUPER", "*.*").await),
+                left => left?,
+            };
+        }
         Ok(Box::new(MySqlWriter::open(session).await?))
     }
 
@@ -232,6 +245,10 @@ impl Database for Server {
         drop(tokio::time::timeout(2 * TIDY_LIMIT, self.tidying.wait()).await);
         tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close());
     }
+}
+
+fn has_galera(variables: &HashMap<String, String>) -> bool {
+    variables.get("wsrep_provider").is_some_and(|provider| !matches!(provider.as_str(), "" | "none"))
 }
 
 struct UserLock {

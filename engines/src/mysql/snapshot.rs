@@ -129,41 +129,47 @@ impl Snapshot for MySqlSnapshot {
     }
 
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
-        let codecs = Codec::all(view);
-        let in_filter = query::filter(view).map_or_else(|| "1".into(), |filter| format!("{filter} IS TRUE"));
         let mut rows = Vec::new();
         for batch in batches(keys) {
-            let wanted: HashSet<&[Value]> = batch.iter().map(|key| &key.0[..]).collect();
-            let from = query::from(view, &Span::default(), [query::among(view, batch)]);
-            let mut each = |_, mut cells: Cells| {
-                let in_filter = unsigned(&mut cells)? == 1;
-                let values = read(&codecs, cells);
-                if wanted.contains(&values[..view.key_len]) {
-                    rows.push(Row { values, in_filter, version: None });
-                }
-                Ok(())
-            };
-            self.select(
-                view,
-                &[format!("{}, {in_filter} {from}", query::selects(&codecs))],
-                Limit::of_rows(view),
-                &mut each,
-            )
-            .await?;
+            let (rest, mut keep) = by_keys(view, batch, &mut rows);
+            self.select(view, &[rest], Limit::of_rows(view), &mut |_, cells| keep(cells)).await?;
         }
         Ok(rows)
     }
 
     async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
+        // With no condition, MyISAM and Aria answer from a counter, and Aria's can lag.
+        let scan = if view.table.lacks_snapshots { " WHERE RAND() >= 0" } else { "" };
         let rests: Vec<String> = match spans {
             Some(spans) => spans.iter().map(|span| format!("COUNT(*) {}", query::from(view, span, None))).collect(),
-            None => vec![format!("COUNT(*) FROM {} USE INDEX ()", quote::table(&view.table.name))],
+            None => vec![format!("COUNT(*) FROM {} USE INDEX (){scan}", quote::table(&view.table.name))],
         };
         let mut rows = 0;
         self.select(view, &rests, Limit::Whole, &mut |_, mut cells| unsigned(&mut cells).map(|count| rows += count))
             .await?;
         Ok(Some(rows))
     }
+}
+
+/// What follows SELECT in a query for these keys' rows, and a function that adds each row of its answer to `rows`.
+pub fn by_keys<'a>(
+    view: &'a View,
+    keys: &'a [Key],
+    rows: &'a mut Vec<Row>,
+) -> (String, impl FnMut(Cells) -> Result<()> + Send + 'a) {
+    let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
+    let in_filter = query::filter(view).map_or_else(|| "1".into(), |filter| format!("{filter} IS TRUE"));
+    let from = query::from(view, &Span::default(), [query::among(view, keys)]);
+    let rest = format!("{}, {in_filter} {from}", query::selects(&codecs));
+    let keep = move |mut cells: Cells| {
+        let in_filter = unsigned(&mut cells)? == 1;
+        let values = read(&codecs, cells);
+        if wanted.contains(&values[..view.key_len]) {
+            rows.push(Row { values, in_filter, version: None });
+        }
+        Ok(())
+    };
+    (rest, keep)
 }
 
 /// A SELECT that the server itself ends at `--query-timeout`, even if rowproof has been killed.

@@ -4,6 +4,7 @@ use proto::{ErrorKind, Result};
 
 use super::channel::{self, Channel};
 use super::group::Group;
+use super::record::Record;
 use super::server::Server;
 use super::{clock, filters};
 use crate::Role;
@@ -17,6 +18,7 @@ pub struct Topology {
     /// MariaDB's `gtid_slave_pos`, or those of MySQL's GTIDs that are not its own.
     pub applied: String,
     gtid_mode: String,
+    pub read_only: bool,
     super_read_only: bool,
 }
 
@@ -32,18 +34,19 @@ impl Topology {
             known(&["gtid_slave_pos", "gtid_executed"]),
             known(&["gtid_mode"]),
             known(&["super_read_only"]),
+            known(&["read_only"]),
         ];
         let records = server.reads.records(&format!("SELECT {}", variables.join(", "))).await?;
-        let [relays, gtids, gtid_mode, super_read_only] =
-            [0, 1, 2, 3].map(|at| records.first().map_or("", |record| record.at(at)));
+        let [relays, gtids, gtid_mode, super_read_only, read_only] =
+            [0, 1, 2, 3, 4].map(|at| records.first().map_or("", |record| record.at(at)));
         let is_foreign = |set: &&str| server.is_mariadb() || !set.starts_with(server.variable("server_uuid"));
         let applied = gtids.split(',').map(str::trim).filter(is_foreign).collect::<Vec<_>>().join(",");
         // MariaDB logs the writes of Galera's other nodes whatever log_slave_updates is (MDEV-24327).
         let is_galera_alone = group.as_ref().is_some_and(|group| group.is_galera)
             && channels.as_ref().map_or(applied.is_empty(), Vec::is_empty);
         let relays = relays == "1" || (is_galera_alone && server.is_mariadb() && server.version() >= (10, 6));
-        let super_read_only = super_read_only == "1";
-        Ok(Self { channels, group, relays, applied, gtid_mode: gtid_mode.to_owned(), super_read_only })
+        let (super_read_only, read_only) = (super_read_only == "1", !matches!(read_only, "0" | "OFF"));
+        Ok(Self { channels, group, relays, applied, gtid_mode: gtid_mode.to_owned(), read_only, super_read_only })
     }
 
     pub fn known_channels(&self) -> &[Channel] {
@@ -66,11 +69,17 @@ impl Topology {
         let channels = self.known_channels();
         Ok(Role {
             upstreams: self.upstreams(server),
+            group: self.group.as_ref().map(|group| (group.to_string(), group.has_others())),
+            is_unfollowable: false,
+            is_passive: self.read_only,
             log_state: self.log_state(server).await?,
             stopped: channels.iter().find_map(Channel::trouble),
             unread: None,
             delay: channels.iter().map(Channel::delay).max().unwrap_or_default(),
-            read_only: self.super_read_only.then(|| "super_read_only is on. Turn it off for the repair".into()),
+            read_only: self.super_read_only.then(|| {
+                let or = if self.group.is_none() { ", or add --via source" } else { "" };
+                format!("super_read_only is on. Turn it off for the repair{or}")
+            }),
         })
     }
 
@@ -94,6 +103,15 @@ impl Topology {
         }
         Ok(state.join(" ").trim().to_owned())
     }
+}
+
+/// Whether a replica is connected to it now. `None` if the account may not ask.
+pub async fn has_replicas(server: &Server) -> Result<Option<bool>> {
+    let sql = if server.is_mariadb() || server.version() < (8, 1) { "SHOW SLAVE HOSTS" } else { "SHOW REPLICAS" };
+    let replicas = server.reads.session().await?.try_records(sql).await?;
+    // A reader of rowproof's own has an id in the upper half.
+    let is_other = |replica: &Record| replica.number::<u32>("Server_id").is_none_or(|id| id < 1 << 31);
+    Ok(if server.has_binlog() { replicas.map(|replicas| replicas.iter().any(is_other)) } else { Some(false) })
 }
 
 /// Tells "the server does not offer this" from a lost connection, which must not change the method.

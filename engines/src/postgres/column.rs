@@ -153,6 +153,7 @@ impl Codec {
     pub fn select(&self) -> String {
         let name = &self.name;
         match self.base {
+            Base::Numerics if self.field.is_verbatim => format!("{name}::text"),
             // A `real` prints rounded; widened, it prints exactly.
             Base::Float => format!("{name}::float8"),
             Base::Money => format!("{name}::numeric"),
@@ -168,6 +169,7 @@ impl Codec {
     pub fn read(&self, cell: Option<&str>) -> Value {
         let Some(text) = self.unpadded(cell) else { return Value::Null };
         let value = match self.base.kind() {
+            Kind::Decimal if self.field.is_verbatim && self.base == Base::Numeric => Value::Text(text.into()),
             Kind::Integer | Kind::Decimal => Value::number(text),
             Kind::Float => text.parse().map_or_else(|_| Value::Text(text.into()), Value::float),
             Kind::Boolean => Value::Text(is_true(text).to_string()),

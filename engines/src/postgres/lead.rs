@@ -4,25 +4,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use proto::Result;
+use proto::{ErrorKind, Result};
 
 use super::clock::{WalClock, end_of_log, lsn};
 use super::server::Server;
 use super::subscriber::Subscriber;
-use super::topology::{self, Subscription, subscriptions};
+use super::topology::{self, HERE, Subscription, subscriptions};
 use crate::link::poll;
-use crate::{Clock, Lead, Progress, Replica, Route};
+use crate::{Backflow, Clock, Lead, Progress, Replica, Route};
+
+const RECEIVER: &str = "SELECT pid FROM pg_stat_wal_receiver";
 
 /// Where nothing is known of the target.
 pub fn of_source(source: &Arc<Server>) -> Vec<Arc<dyn Lead>> {
-    let lead = Replay { source: source.clone(), kin: None };
+    let lead = Replay { source: source.clone(), kin: None, must_receive: false };
     Vec::from_iter((source.is_standby() && source.version() >= 10).then(|| Arc::new(lead) as Arc<dyn Lead>))
 }
 
 /// With `is_downstream`, the target subscribes to the source and to nothing else.
 pub async fn find(source: &Arc<Server>, target: &Arc<Server>, is_downstream: bool) -> Result<Vec<Arc<dyn Lead>>> {
     if source.is_standby() && source.is_kin_of(target) {
-        return Ok(vec![Arc::new(Replay { source: source.clone(), kin: Some(target.clone()) })]);
+        let kin = (!is_clone(source, target).await?).then(|| target.clone());
+        let lead = Replay { source: source.clone(), must_receive: kin.is_none(), kin };
+        return Ok(if lead.must_receive && is_downstream { Vec::new() } else { vec![Arc::new(lead)] });
     } else if source.is_standby() {
         return Ok(if is_downstream { Vec::new() } else { of_source(source) });
     }
@@ -35,10 +39,49 @@ pub async fn find(source: &Arc<Server>, target: &Arc<Server>, is_downstream: boo
     Ok(leads)
 }
 
+/// Whether the target, which has the standby's system identifier, has gone its own way. A standby has none of its
+/// primary's future, and all of its subscriptions.
+async fn is_clone(standby: &Server, target: &Server) -> Result<bool> {
+    let is_beyond = end_of_log(standby).await? > end_of_log(target).await? && !target.is_standby();
+    let sql = "SELECT subname FROM pg_subscription";
+    let (ours, theirs) = match standby.version() {
+        ..10 => Default::default(),
+        _ => (standby.pool.rows::<1>(sql).await?, target.pool.rows::<1>(sql).await?),
+    };
+    Ok(is_beyond || theirs.iter().any(|name| !ours.contains(name)))
+}
+
+/// `is_replica` is whether the target is one of the source.
+pub async fn backflow(source: &Server, target: &Server, leads: &[Arc<dyn Lead>], is_replica: bool) -> Result<Backflow> {
+    if leads.iter().any(|lead| lead.route() == Route::FromTarget) {
+        return Ok(Backflow::Yes);
+    } else if source.version() < 10 || target.version() < 10 {
+        return Ok(Backflow::No);
+    }
+    let slots =
+        target.pool.rows::<1>(&format!("SELECT slot_name FROM pg_replication_slots WHERE datoid = {HERE}")).await?;
+    if slots.is_empty() {
+        return Ok(Backflow::No);
+    }
+    // pglogical names a subscriber's origin after the slot that it reads.
+    let origins = match source.pool.rows::<1>("SELECT roname FROM pg_replication_origin").await {
+        Err(error) if error.kind == ErrorKind::Query => Vec::new(),
+        origins => origins?,
+    };
+    let is_fed = source.is_standby() || !origins.is_empty() || !subscriptions(source).await?.is_empty();
+    Ok(match slots.iter().any(|slot| origins.contains(slot)) {
+        true => Backflow::Yes,
+        false if is_fed && !is_replica => Backflow::Perhaps,
+        false => Backflow::No,
+    })
+}
+
 /// A standby replays all that a server of its own cluster has or, with none, all that it has received.
 struct Replay {
     source: Arc<Server>,
     kin: Option<Arc<Server>>,
+    /// The target may well be fed by the same primary, so a receiver that is cut off counts as behind.
+    must_receive: bool,
 }
 
 #[async_trait]
@@ -58,6 +101,9 @@ impl Lead for Replay {
         };
         let ask = || async {
             Ok(match Some(end_of_log(&self.source).await?) >= goal {
+                true if self.must_receive && self.source.pool.rows::<1>(RECEIVER).await?.is_empty() => {
+                    Progress::Behind(Some("its WAL receiver is not running".into()))
+                }
                 true => Progress::Applied,
                 false => Progress::Behind(topology::role(&self.source).await?.stopped),
             })

@@ -6,6 +6,7 @@ mod column;
 mod connector;
 mod digest;
 mod error;
+mod guard;
 mod lead;
 mod literal;
 mod pool;
@@ -18,6 +19,7 @@ mod standby;
 mod subscriber;
 mod tls;
 mod topology;
+mod writer;
 
 use std::sync::Arc;
 
@@ -36,6 +38,8 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let (source, target) = tokio::try_join!(Server::connect(source, manners), Server::connect(target, manners))?;
     source.spell_like(&target);
     target.spell_like(&source);
+    source
+        .publish_by(topology::subscriptions(&target).await?.into_iter().flat_map(|known| known.publications).collect());
     let (from, to) = tokio::try_join!(as_source(&source), as_target(&target))?;
     let subscriber = Subscriber::find(&source, &target).await?;
     let is_downstream = subscriber.as_ref().is_some_and(|subscriber| subscriber.is_fed_by_source_alone);
@@ -48,7 +52,8 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         (Ok(_), None) => Err(target.address().refusal("it is neither a standby of the source nor subscribed to it")),
     };
     let leads = lead::find(&source, &target, is_downstream).await?;
-    Ok(Link { replica, leads, same_server: source.is_same_as(&target).await?, ..from.with(to) })
+    let backflow = lead::backflow(&source, &target, &leads, replica.is_ok()).await?;
+    Ok(Link { replica, leads, backflow, same_server: source.is_same_as(&target).await?, ..from.with(to) })
 }
 
 pub async fn source(address: &Address, manners: &Manners) -> Result<Source> {

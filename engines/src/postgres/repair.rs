@@ -1,15 +1,13 @@
-//! Repair statements, and the session that applies them.
+//! Repair statements.
 
-use async_trait::async_trait;
-use proto::{DiffKind, Result, RowDiff, Span, Step, Value, View};
+use proto::{Advance, DiffKind, RowDiff, Span, Step, TableName, Value, View};
 
 use super::column::Codec;
-use super::connector::{PRINTING, USERS_PATH};
-use super::pool::Session;
+use super::connector::PRINTING;
 use super::quote::{self, ident};
-use super::{literal, query};
+use super::{guard, literal, query};
 use crate::sql::{self, list};
-use crate::{Dialect, Writer};
+use crate::{Dialect, Frame, ScriptTarget};
 
 /// As a replica's applier does: foreign keys neither cascade nor mind the order of tables, and ordinary triggers do
 /// not fire. An account that may not set it gets an error, which undoes the transaction.
@@ -31,16 +29,39 @@ impl Dialect for PostgresDialect {
         sql::comment(text)
     }
 
-    fn prologue(&self, _unlogged: bool) -> Vec<String> {
-        PRINTING.iter().map(|(name, value)| format!("SET {name} = {}", quote::text(value))).collect()
+    /// All is in each transaction: psql goes on after an error, and a pooler passes a session on.
+    fn frame(&self, target: &ScriptTarget, _unlogged: bool) -> Frame {
+        let settings = PRINTING.iter().map(|(name, value)| format!("SET LOCAL {name} = {}", quote::text(value)));
+        let refusal =
+            "RAISE EXCEPTION 'rowproof: this script was made for another server, or for this one at another address'";
+        let guard = format!(
+            "DO {}",
+            quote::text(&format!("BEGIN IF ({}) IS NOT TRUE THEN {refusal}; END IF; END", target.test))
+        );
+        let begin = vec!["START TRANSACTION".into(), settings.collect::<Vec<_>>().join("; "), guard];
+        Frame { prologue: Vec::new(), begin, commit: vec!["COMMIT".into()] }
+    }
+
+    fn script_target(&self, id: &str) -> ScriptTarget {
+        ScriptTarget { test: guard::of_id(id), local: Vec::new() }
+    }
+
+    fn advance(&self, Advance { sequence, past }: &Advance) -> Option<String> {
+        let name = quote::table(sequence);
+        let is_behind = format!("last_value < {past} OR (last_value = {past} AND NOT is_called)");
+        Some(format!("SELECT setval({}, {past}) FROM {name} WHERE {is_behind}", quote::text(&name)))
+    }
+
+    fn without_trigger(&self, table: &TableName, trigger: &str) -> String {
+        let (table, trigger) = (quote::table(table), ident(trigger));
+        format!(
+            "On the target, run `ALTER TABLE {table} ENABLE TRIGGER {trigger};`, which keeps it from firing for replication \
+             and repairs, repair, and set it back to ENABLE ALWAYS or ENABLE REPLICA"
+        )
     }
 
     fn log_name(&self) -> &'static str {
         "WAL"
-    }
-
-    fn transaction(&self) -> [&'static str; 2] {
-        ["START TRANSACTION", "COMMIT"]
     }
 
     fn statements(&self, view: &View, step: &Step) -> Vec<String> {
@@ -180,29 +201,5 @@ impl Mending<'_> {
 
     fn restore(&self, slot: usize) -> Vec<String> {
         vec![self.put_back(&format!("rowproof_{slot}")), format!("DROP TABLE rowproof_{slot}")]
-    }
-}
-
-pub struct PostgresWriter(Session);
-
-impl PostgresWriter {
-    pub async fn open(mut session: Session) -> Result<Self> {
-        // Sooner than the server looks for a deadlock, so that it is never the applier that has to give way.
-        let give_way = "SELECT set_config(name, '500ms', true) FROM pg_settings \
-                        WHERE context = 'user' AND name IN ('lock_timeout', 'update_lockwait_timeout')";
-        session.begin("ISOLATION LEVEL READ COMMITTED, READ WRITE", "").await?;
-        session.rows::<0>(&format!("{give_way}; {USERS_PATH}")).await?;
-        Ok(Self(session))
-    }
-}
-
-#[async_trait]
-impl Writer for PostgresWriter {
-    async fn run(&mut self, statements: &[String]) -> Result<u64> {
-        self.0.run(&statements.join("; ")).await
-    }
-
-    async fn commit(&mut self) -> Result<()> {
-        self.0.commit().await
     }
 }

@@ -10,12 +10,15 @@ use super::catalog::Spelling;
 use super::column::{Codec, is_true};
 use super::connector::{Connector, PROCESS};
 use super::pool::{Pool, Session};
-use super::repair::{PostgresDialect, PostgresWriter};
+use super::repair::PostgresDialect;
 use super::snapshot::{self, PostgresSnapshot};
-use super::{catalog, digest, query, quote, topology};
+use super::writer::PostgresWriter;
+use super::{catalog, digest, guard, query, quote, topology};
 use crate::address::Engine;
 use crate::sql::{After, LEASE_LIMIT, Limit};
-use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, NoLease, Role, Snapshot, Writer};
+use crate::{
+    Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, NoLease, Role, ScriptTarget, Snapshot, Writer,
+};
 
 /// The figures for `--max-load`. MySQL's names are here so that one limit serves both sides of a migration.
 const LOADS: [(&str, &str); 5] = [
@@ -32,6 +35,8 @@ pub struct Server {
     pub probe: String,
     identity: Identity,
     spelling: OnceLock<Spelling>,
+    /// The publications that the target subscribes to, on the source.
+    audience: OnceLock<Vec<String>>,
 }
 
 impl Server {
@@ -41,7 +46,9 @@ impl Server {
         let known = pool.connector.known().clone();
         let [probe] = if known.version >= 12 { pool.row(digest::PROBE).await? } else { Default::default() };
         let own = long.split_once("openGauss ").and_then(|(_, rest)| rest.split(' ').next());
+        let test = guard::test(&known, &pool.row(guard::PARTICULARS).await?);
         let identity = Identity {
+            script: ScriptTarget { test, local: Vec::new() },
             url: address.to_string(),
             product: if address.engine == Engine::OpenGauss || own.is_some() { "openGauss" } else { "PostgreSQL" },
             version: own.map_or(version, String::from),
@@ -54,7 +61,7 @@ impl Server {
                 false => "each transaction makes its own settings",
             },
         };
-        Ok(Arc::new(Self { pool, probe, identity, spelling: OnceLock::new() }))
+        Ok(Arc::new(Self { pool, probe, identity, spelling: OnceLock::new(), audience: OnceLock::new() }))
     }
 
     pub fn address(&self) -> &Address {
@@ -84,6 +91,15 @@ impl Server {
     /// Makes its definitions comparable with those of `other`.
     pub fn spell_like(&self, other: &Self) {
         self.spelling.get_or_init(|| Spelling::between(self.version(), other.version()));
+    }
+
+    /// Makes its catalog tell what these publications withhold.
+    pub fn publish_by(&self, publications: Vec<String>) {
+        self.audience.get_or_init(|| publications);
+    }
+
+    pub fn audience(&self) -> &[String] {
+        self.audience.get().map_or(&[], Vec::as_slice)
     }
 
     pub fn spelling(&self) -> Spelling {

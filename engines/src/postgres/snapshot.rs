@@ -1,5 +1,6 @@
 //! Reads inside one snapshot, holding the table's lock only while a query runs.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use crate::{HashSink, Snapshot};
 const NO_INDEX: &str = "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off; \
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = on; ";
 const INDEX_ORDER: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; ";
+const FROM_HEAP: &str = "SET LOCAL enable_indexonlyscan = off; ";
 
 pub struct PostgresSnapshot {
     session: Session,
@@ -92,12 +94,14 @@ impl PostgresSnapshot {
 
 #[async_trait]
 impl Snapshot for PostgresSnapshot {
-    /// It holds no lock between reads, but keeps vacuum and a standby's replay waiting.
+    /// It holds no lock between reads, but keeps vacuum and a standby's replay waiting. Behind a pooler it would keep a
+    /// connection from the application.
     fn patience(&self) -> Duration {
-        Duration::from_secs(5)
+        if self.is_pooled { Duration::ZERO } else { Duration::from_secs(5) }
     }
 
     async fn checksums(&mut self, view: &View, spans: &[Span]) -> Result<Vec<Checksum>> {
+        let view = &*for_spans(view, spans);
         let (codecs, mut hasher, fold) = (Codec::all(view), RowHasher::default(), view.hashing.fold);
         let at_server = view.hashing.at == HashAt::Server;
         let selects = match at_server {
@@ -120,6 +124,7 @@ impl Snapshot for PostgresSnapshot {
 
     async fn hashes(&mut self, view: &View, span: &Span, keys: Option<&[Key]>, sink: HashSink<'_>) -> Result<()> {
         let Some(keys) = keys else {
+            let view = &*for_spans(view, std::slice::from_ref(span));
             return self.hash_rows(view, &query::from(view, span, sql::filter(view)), sink).await;
         };
         for batch in sql::batches(keys) {
@@ -130,27 +135,10 @@ impl Snapshot for PostgresSnapshot {
     }
 
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
-        let codecs = Codec::all(view);
-        let in_filter = sql::filter(view).map_or_else(|| "TRUE".into(), |filter| format!("{filter} IS TRUE"));
         let mut rows = Vec::new();
         for batch in sql::batches(keys) {
-            let wanted: HashSet<&[Value]> = batch.iter().map(|key| &key.0[..]).collect();
-            let from = query::from(view, &Span::default(), [query::among(view, batch)]);
-            let mut each = |_, row: &SimpleQueryRow| {
-                let values = read(&codecs, row)?;
-                if wanted.contains(&values[..view.key_len]) {
-                    let version = cell(row, codecs.len() + 1)?.and_then(|xmin| xmin.parse().ok());
-                    rows.push(Row { values, in_filter: cell(row, codecs.len())?.is_some_and(is_true), version });
-                }
-                Ok(())
-            };
-            self.select(
-                view,
-                &format!("SELECT {}, {in_filter}, {} {from}", query::selects(&codecs), self.version),
-                Limit::of_rows(view),
-                &mut each,
-            )
-            .await?;
+            let (select, mut keep) = by_keys(view, batch, self.version, &mut rows);
+            self.select(view, &select, Limit::of_rows(view), &mut keep).await?;
         }
         Ok(rows)
     }
@@ -177,12 +165,44 @@ impl Snapshot for PostgresSnapshot {
             )
         });
         let (relation, order) = (query::relation(&view.table), query::key_order(view));
+        // Numbers are in order in any index. What can be wrong is that the row holds another.
+        let from_heap = if keys.iter().all(|key| key.column.collation.is_none()) { FROM_HEAP } else { "" };
         let select = format!(
-            "{INDEX_ORDER}SELECT count(*) FROM (SELECT ({last}) > ({these}) AS is_back \
+            "{INDEX_ORDER}{from_heap}SELECT count(*) FROM (SELECT ({last}) > ({these}) AS is_back \
              FROM (SELECT {these} FROM {relation} ORDER BY {order} LIMIT {rows}) entries) pairs WHERE is_back"
         );
         Ok(self.total(view, &select).await? > 0)
     }
+}
+
+/// A read of the whole table goes to the heap, and so needs no proof of an index that covers its columns.
+fn for_spans<'a>(view: &'a View, spans: &[Span]) -> Cow<'a, View> {
+    match view.filter.is_none() && spans.iter().all(|span| span.lower.is_none() && span.upper.is_none()) {
+        true => Cow::Owned(View { avoids_indexes: true, ..view.clone() }),
+        false => Cow::Borrowed(view),
+    }
+}
+
+/// A query for these keys' rows, and a function that adds each row of its answer to `rows`.
+pub fn by_keys<'a>(
+    view: &'a View,
+    keys: &'a [Key],
+    version: &str,
+    rows: &'a mut Vec<Row>,
+) -> (String, impl FnMut(usize, &SimpleQueryRow) -> Result<()> + Send + use<'a>) {
+    let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
+    let in_filter = sql::filter(view).map_or_else(|| "TRUE".into(), |filter| format!("{filter} IS TRUE"));
+    let from = query::from(view, &Span::default(), [query::among(view, keys)]);
+    let select = format!("SELECT {}, {in_filter}, {version} {from}", query::selects(&codecs));
+    let keep = move |_, row: &SimpleQueryRow| {
+        let values = read(&codecs, row)?;
+        if wanted.contains(&values[..view.key_len]) {
+            let version = cell(row, codecs.len() + 1)?.and_then(|xmin| xmin.parse().ok());
+            rows.push(Row { values, in_filter: cell(row, codecs.len())?.is_some_and(is_true), version });
+        }
+        Ok(())
+    };
+    (select, keep)
 }
 
 pub fn read(codecs: &[Codec], row: &SimpleQueryRow) -> Result<Vec<Value>> {

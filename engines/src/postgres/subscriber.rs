@@ -101,10 +101,14 @@ async fn state(source: &Server, slot: &str) -> Result<(Option<u64>, bool)> {
 #[async_trait]
 impl Replica for Subscriber {
     fn basis(&self) -> Basis {
-        Basis::Proved(match lock(&self.slots).iter().find(|(_, is_tied)| !**is_tied) {
-            Some((slot, _)) => format!("no difference counts until its worker has been seen to read the slot {slot}"),
-            None => "each subscription's worker is at a position that its slot on the source has just sent".into(),
-        })
+        match lock(&self.slots).iter().find(|(_, is_tied)| !**is_tied) {
+            Some((slot, _)) => {
+                Basis::Assumed(format!("the source's slot {slot} is that of the target's stopped subscription"))
+            }
+            None => Basis::Proved(
+                "each subscription's worker is at a position that its slot on the source has just sent".into(),
+            ),
+        }
     }
 
     async fn progress(&self, point: &Point) -> Result<Progress> {

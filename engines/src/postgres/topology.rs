@@ -16,7 +16,7 @@ pub const HERE: &str = "(SELECT oid FROM pg_database WHERE datname = current_dat
 pub struct Subscription {
     pub name: String,
     pub slot: String,
-    pub publications: String,
+    pub publications: Vec<String>,
     is_enabled: bool,
     pub is_copying: bool,
     /// The worker notes a message's position before it applies it. `None` while it does not run.
@@ -42,7 +42,7 @@ pub async fn subscriptions(server: &Server) -> Result<Vec<Subscription>> {
     }
     // Before version 14, only a superuser may read the column `oid`.
     let sql = format!(
-        "SELECT s.subname, s.subslotname, s.subpublications, s.subenabled, \
+        "SELECT s.subname, s.subslotname, array_to_json(s.subpublications), s.subenabled, \
            EXISTS (SELECT 1 FROM pg_subscription_rel r WHERE r.srsubid = s.oid AND r.srsubstate NOT IN ('r', 's')), \
            w.received_lsn, w.latest_end_lsn \
          FROM (SELECT subname, subslotname, subpublications, subenabled, \
@@ -54,7 +54,7 @@ pub async fn subscriptions(server: &Server) -> Result<Vec<Subscription>> {
     let subscription = |[name, slot, publications, enabled, is_copying, received, heard]: [String; 7]| Subscription {
         name,
         slot,
-        publications,
+        publications: serde_json::from_str(&publications).unwrap_or_default(),
         is_enabled: is_true(&enabled),
         is_copying: is_true(&is_copying),
         received: lsn(&received),
@@ -77,6 +77,7 @@ pub async fn role(server: &Server) -> Result<Role> {
     }
     let mut role = Role {
         upstreams: Some(vec!["a primary's WAL".into()]),
+        is_passive: true,
         read_only: Some("it is a standby, which takes no writes. Make it anew from its primary".into()),
         ..Role::default()
     };

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use check::Preflight;
 use engines::Link;
 
-use super::{refuse_harm, undo_path};
-use crate::commands::new_run_id;
+use super::{audience, undo_path};
+use crate::commands::{new_run_id, stop_signal};
 use crate::options::{Options, number};
-use crate::script::{Audience, UndoScript};
+use crate::script::{Audience, UndoScript, is_spare_room};
 use crate::store::Store;
 
 /// Exits with 3 if a statement found its row changed, and so did nothing.
@@ -18,16 +18,24 @@ pub async fn run(options: &Options, path: &str) -> Result<u8> {
     if !options.switch("apply")? {
         bail!("{path} names a script, and not a run. Add --apply to run it");
     }
+    if options.repairs_via_source()? {
+        bail!("a script is run on the target. Leave out --via");
+    }
     let settings = options.settings(&new_run_id())?;
     let dialect = engines::dialect(&settings.target);
     let max_rows = options.value("max-rows", number(0, u64::MAX))?;
+    if dialect.has_client() {
+        bail!("rowproof does not run SQL scripts. Run it with the server's own client");
+    }
+    let link = Preflight::link(&settings).await?;
+    let audience = audience(options, &settings, &link)?;
     // All of it is read first, so that a bad line changes nothing.
     let (mut comments, mut statements) = (Vec::new(), Vec::new());
     let file = File::open(path).with_context(|| format!("cannot read the script {path}"))?;
     for (line, number) in BufReader::new(file).lines().zip(1..) {
         let context = || format!("line {number} of {path}");
         let line = line.with_context(context)?.trim_start_matches('\u{feff}').trim().to_owned();
-        if line.is_empty() {
+        if line.is_empty() || is_spare_room(&line) {
             continue;
         }
         match dialect.inverse(&line).with_context(context)? {
@@ -38,17 +46,17 @@ pub async fn run(options: &Options, path: &str) -> Result<u8> {
             bail!("{path} changes more rows than --max-rows {max_rows}. Nothing was changed. Raise it");
         }
     }
-    let link = Preflight::link(&settings).await?;
-    let audience = Audience::of(&link, options.repairs_unlogged(link.target_replicates())?);
     if !comments.contains(&audience.mark()) {
         bail!("{path} was not written for this --target. Correct the URL, or check this target first");
     }
-    refuse_harm(&link, &settings).await?;
     let undo = undo_path(options, &Store::open(&options.state_dir()?)?, &audience, &settings.run);
     let mut script = UndoScript::create(&undo, &audience, &format!("the script {path}"))?;
-    let changed = apply(&link, &audience, &statements, &mut script).await;
+    let changed = tokio::select! {
+        changed = apply(&link, &audience, &statements, &mut script) => changed,
+        () = stop_signal()? => Err(anyhow!("stopped by a signal")),
+    };
+    script.finish();
     link.close().await;
-    script.finish()?;
     let changed = changed.with_context(|| format!("the script stopped; {} undoes what it did", undo.display()))?;
     let left = statements.len() as u64 - changed;
     println!("{changed} rows were changed, and {} undoes that. {left} no longer held what was seen", undo.display());
@@ -63,9 +71,9 @@ async fn apply(
 ) -> Result<u64> {
     let (mut writer, mut changed) = (link.target.writer(audience.unlogged).await?, 0);
     for (statement, inverse) in statements {
-        undo.add(std::slice::from_ref(inverse))?;
+        undo.add(vec![inverse.clone()])?;
         match writer.run(std::slice::from_ref(statement)).await? {
-            0 => undo.retract(),
+            0 => undo.retract()?,
             _ => changed += 1,
         }
     }

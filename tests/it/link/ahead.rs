@@ -40,6 +40,8 @@ async fn the_passive_side_of_a_pair_as_the_source() {
         for name in ["shop.t", "shop.bag"] {
             assert_undecided(rowproof.check(&BRIEF).await, name, "Swap --source and --target");
         }
+        rowproof.run(&["repair", "--apply", BRIEF[0]]).await.exits(3);
+        passive.run("SET GLOBAL read_only = 1").await;
         rowproof.run(&["repair", "--apply"]).await.refuses(&["source replicates from the target"]);
         assert_eq!(active.value("SELECT COUNT(*) FROM shop.t").await, "200");
     }
@@ -110,4 +112,51 @@ async fn a_secondary_as_the_source() {
     assert_undecided(rowproof.check(&BRIEF).await, "c.t", "Swap --source and --target");
     admin.run_command(doc! { "fsyncUnlock": 1 }).await.unwrap();
     rowproof.check(&[]).await.exits(0);
+}
+
+#[tokio::test]
+async fn a_promoted_source_that_keeps_its_old_channel() {
+    for (flavor, args) in [(Flavor::MariaDb, &[][..]), (Flavor::MySql84, &[]), (Flavor::MySql57, &["--gtid-mode=OFF"])]
+    {
+        let pair = replicated(flavor, args, args, &schema()).await;
+        let Pair { source: former, target: promoted } = &pair;
+        pair.replication().command("STOP REPLICA").await;
+        link(promoted, former).follow().await;
+        promoted.run(NEWS).await;
+        former.run_unlogged("DELETE FROM shop.t WHERE id = 5").await;
+        let rowproof = Rowproof::between(promoted.url(), former.url());
+        assert_eq!(found(&rowproof.check(&[]).await.exits(1), "shop.t"), ["missing 5"]);
+        rowproof.run(&["repair", "--apply"]).await.exits(0);
+    }
+}
+
+#[tokio::test]
+async fn a_source_whose_receiver_is_cut_off() {
+    let [head, middle, tail] = super::rig::chain(Flavor::MySql57, &["--gtid-mode=OFF"]).await;
+    head.run(&schema()).await;
+    link(&head, &middle).sync().await;
+    link(&middle, &tail).sync().await;
+    link(&middle, &tail).command("STOP REPLICA IO_THREAD").await;
+    head.run(NEWS).await;
+    assert_undecided(Rowproof::between(tail.url(), head.url()).check(&BRIEF).await, "shop.t", "receiver is stopped");
+}
+
+#[tokio::test]
+async fn a_standby_beside_a_clone_of_its_primary() {
+    let primary = Postgres::start(Version::V18, &[]).await;
+    primary.run(&format!("{PG_TABLE}; CREATE PUBLICATION pub FOR ALL TABLES")).await;
+    let (clone, standby) = (primary.clone_on("127.0.0.2").await, primary.standby(&[]).await);
+    clone
+        .run(&format!(
+            "CREATE SUBSCRIPTION sub CONNECTION '{}' PUBLICATION pub WITH (copy_data = false)",
+            primary.url()
+        ))
+        .await;
+    clone.run("DELETE FROM t WHERE id = 5; SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal()").await;
+    let rowproof = between(&standby, &clone);
+    assert_eq!(rowproof.check(&BRIEF).await.exits(1).counts("public.t"), [1, 0, 0]);
+    standby.run("ALTER SYSTEM SET primary_conninfo = ''").await;
+    standby.run("SELECT pg_reload_conf()").await;
+    standby.until("SELECT count(*) = 0 FROM pg_stat_wal_receiver").await;
+    assert_undecided(rowproof.check(&BRIEF).await, "public.t", "may be ahead");
 }

@@ -79,3 +79,22 @@ async fn galera() {
     passes_and_then_finds(&Rowproof::between(other.url(), one.url()), one, &["independent"], damage).await;
     group.assert_whole().await;
 }
+
+#[tokio::test]
+async fn another_writers_gtid_in_the_sources_domain() {
+    let start = |args| Server::start(Flavor::MariaDb, args);
+    let (head, middle, tail) =
+        tokio::join!(start(&[]), start(&["--log-slave-updates=1"]), start(&["--log-slave-updates=0"]));
+    link(&head, &middle).replicate().await;
+    link(&middle, &tail).replicate().await;
+    head.run(&super::rig::table(100)).await;
+    link(&head, &middle).sync().await;
+    link(&middle, &tail).sync().await;
+    let rowproof = Rowproof::between(head.url(), tail.url());
+    let watch = crate::watch::rig::Running::watch(&rowproof, &["--include=shop.*", "--max-lag=2s"]).await;
+    watch.passes().await;
+    middle.run("CREATE DATABASE heartbeat").await;
+    link(&middle, &tail).sync().await;
+    head.run("FLUSH LOCAL BINARY LOGS").await;
+    watch.passes().await;
+}

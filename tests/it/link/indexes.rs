@@ -73,3 +73,55 @@ async fn a_row_in_the_wrong_partition() {
         assert_undecided(outcome, "c.t", "wrong partition");
     }
 }
+
+#[tokio::test]
+async fn an_index_that_covers_a_small_table_or_holds_old_keys() {
+    let (source, target) = twins(
+        "CREATE TABLE j (a int, b int, PRIMARY KEY (a, b)); INSERT INTO j SELECT generate_series(1, 500), 0; \
+         CREATE TABLE t (id int PRIMARY KEY, v int) WITH (fillfactor = 50); INSERT INTO t SELECT generate_series(1, 3000), 0",
+    )
+    .await;
+    let live = |is: bool| {
+        format!(
+            "UPDATE pg_index SET indislive = {is}, indisvalid = {is}, indisready = {is} WHERE indrelid IN ('j'::regclass, 't'::regclass)"
+        )
+    };
+    let renumber = "UPDATE t SET id = id + 10000 WHERE id <= 5";
+    for sql in [&live(false), "INSERT INTO j VALUES (1, 1)", renumber, &live(true), "VACUUM ANALYZE j"] {
+        source.run(sql).await;
+    }
+    target.run(renumber).await;
+    let rowproof = between(&source, &target);
+    assert_eq!(
+        rowproof.check(&[&AT_REST[..], &["--include=public.j"]].concat()).await.exits(1).counts("public.j"),
+        [1, 0, 0]
+    );
+    let outcome = rowproof.check(&[&AT_REST[..], &["--include=public.t", "--chunk-rows=500"]].concat()).await.exits(0);
+    assert!(outcome.stdout.contains("source: the index t_pkey"), "{}", outcome.stdout);
+}
+
+#[tokio::test]
+async fn a_busy_table_with_no_snapshots_has_no_broken_index() {
+    let pair = Pair::replicated(Flavor::MariaDb118).await;
+    let table = |engine: &str| {
+        format!(
+            "CREATE TABLE {engine} (id VARCHAR(9) PRIMARY KEY) ENGINE = {engine}; INSERT INTO {engine} SELECT seq FROM seq_1_to_5000"
+        )
+    };
+    pair.source.run(&format!("CREATE DATABASE c; USE c; {}; {}", table("Aria"), table("MyISAM"))).await;
+    let rowproof = Rowproof::new(&pair);
+    let write = async {
+        loop {
+            pair.source
+                .run("INSERT INTO c.MyISAM VALUES ('x'); DO SLEEP(0.003); DELETE FROM c.MyISAM WHERE id = 'x'")
+                .await;
+        }
+    };
+    let check = async {
+        for _ in 0..8 {
+            let outcome = rowproof.check(&["--chunk-rows=500"]).await;
+            assert!(outcome.code != Some(1) && !outcome.stdout.contains("Rebuild it"), "{outcome:?}");
+        }
+    };
+    tokio::select! { () = write => (), () = check => () }
+}

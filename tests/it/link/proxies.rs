@@ -67,6 +67,12 @@ async fn nothing_is_left_in_a_pooled_session() {
     watch.signal("KILL").await;
     assert_untouched().await;
 
+    // A snapshot that was kept open would starve the pool, and rowproof's next connection would time out.
+    let args = [&AT_REST[..], &["--retries=0", "--chunk-rows=2000", "--include=public.big"]].concat();
+    let big = "CREATE TABLE big (id int PRIMARY KEY); INSERT INTO big SELECT generate_series(1, 20000); ANALYZE big";
+    tokio::join!(source.run(big), target.run(big));
+    rowproof.check(&args).await.exits(0);
+
     // To the server, the quotes inside the dollars open no string.
     let filter = "--where=public.t=$$'$$ <> ''); COMMIT; DELETE FROM public.t; COMMIT; SELECT ($$'$$ <> ''";
     rowproof.check(&[&AT_REST[..], &[filter]].concat()).await.exits(3);

@@ -74,7 +74,7 @@ impl Reader<'_> {
             let text = text.map(|text| {
                 format!("SQL SECURITY {} AS {}", record.text("SECURITY_TYPE"), expression(&text.replace(&own, "")))
             });
-            catalog.objects.push(Object { name, kind: "view", text, count: None });
+            catalog.objects.push(Object { name, kind: "view", text, count: None, is_rising: false });
         }
         let routines = self.select("ROUTINES", ["ROUTINE_SCHEMA", "ROUTINE_NAME"]).await?;
         let mut parameters: HashMap<(TableName, String), Vec<Record>> = HashMap::new();
@@ -105,6 +105,7 @@ impl Reader<'_> {
                 kind: if routine == "FUNCTION" { "function" } else { "procedure" },
                 text,
                 count: None,
+                is_rising: false,
             });
         }
         Ok(())

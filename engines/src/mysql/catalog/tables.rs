@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use proto::{Column, Counter, Index, IndexPart, Kind, Result, Table, TableName};
+use proto::{Column, Counter, DiffKind, Index, IndexPart, Kind, Result, Table, TableName, Trigger};
 
 use super::definitions::{self, expression};
 use super::{Reader, Tables};
@@ -10,8 +10,13 @@ use crate::mysql::column::Base;
 use crate::mysql::digest;
 use crate::mysql::quote::ident;
 use crate::mysql::record::Record;
+use crate::sql;
 
 pub const OF_TABLE: [&str; 2] = ["TABLE_SCHEMA", "TABLE_NAME"];
+
+/// Databases in which a replication tool keeps its own state.
+const TOOLS: [(&str, &str); 3] =
+    [("mysql_innodb_cluster_metadata", "InnoDB Cluster"), ("awsdms_control", "AWS DMS"), ("_vt", "Vitess")];
 
 impl Reader<'_> {
     pub async fn tables(&mut self, structure: bool) -> Result<Tables> {
@@ -29,6 +34,7 @@ impl Reader<'_> {
         for (name, record) in self.select("TRIGGERS", ["EVENT_OBJECT_SCHEMA", "EVENT_OBJECT_TABLE"]).await? {
             if let Some(table) = tables.get_mut(&name) {
                 table.triggers.push(record.text("TRIGGER_NAME").to_owned());
+                table.effects.push(trigger(&record));
                 table.definitions.push(definitions::trigger(&record));
             }
         }
@@ -57,7 +63,12 @@ impl Reader<'_> {
                 column.kind = Some(Kind::Json);
             }
             if let (true, Some(Some(next))) = (record.text("EXTRA").contains("auto_increment"), next_ids.get(&name)) {
-                table.counters.push(Counter { column: table.columns.len(), next: *next, is_sequence: false });
+                table.counters.push(Counter {
+                    column: table.columns.len(),
+                    next: *next,
+                    is_sequence: false,
+                    limit: None,
+                });
             }
             table.definitions.push(definitions::column(&record, &column, self.server.is_mariadb()));
             table.columns.push(column);
@@ -113,9 +124,21 @@ impl Reader<'_> {
     }
 }
 
+fn trigger(record: &Record) -> Trigger {
+    let fired_by = match record.text("EVENT_MANIPULATION") {
+        "INSERT" => DiffKind::Missing,
+        "DELETE" => DiffKind::Extra,
+        _ => DiffKind::Changed,
+    };
+    let sees_new = record.text("ACTION_TIMING") == "BEFORE" && fired_by != DiffKind::Extra;
+    let effect = sql::effect(record.text("ACTION_STATEMENT"), sees_new);
+    Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect }
+}
+
 fn table(name: TableName, record: &Record) -> Table {
     let engine = record.text("ENGINE");
     Table {
+        owner: TOOLS.iter().find(|(database, _)| *database == name.database).map(|(_, tool)| (*tool).to_owned()),
         name,
         estimated_rows: record.number("TABLE_ROWS").unwrap_or(0),
         row_bytes: record.number("AVG_ROW_LENGTH").unwrap_or(0),

@@ -11,6 +11,8 @@ pub enum Standing {
     /// It has every transaction up to the point.
     Passed,
     Behind,
+    /// Its last transaction is another server's, and nothing shows which of the source's came before.
+    Hidden,
     /// It has transactions in the source's name that the source has not logged: they are a namesake's, or from
     /// before a reset.
     Foreign,
@@ -68,6 +70,14 @@ async fn of_mariadb(source: &Server, target: &Server, point: &Point, excused: &G
             .is_some_and(|last| is_enough(last) || (!now.has(last) && earlier.any(|g| is_enough(*g))))
     };
     let owed = gtids(&point.gtids)?.minus(excused);
-    let domains = owed.0.keys().filter_map(|domain| domain.parse().ok());
-    Ok(if domains.into_iter().all(has_passed) { Standing::Passed } else { Standing::Behind })
+    let open: Vec<u64> =
+        owed.0.keys().filter_map(|domain| domain.parse().ok()).filter(|domain| !has_passed(*domain)).collect();
+    let is_hidden = |&domain: &u64| {
+        applied.last_in(domain).is_some_and(|last| !now.has(last) && logged.last_in(domain) != Some(last))
+    };
+    Ok(match open.iter().all(is_hidden) {
+        _ if open.is_empty() => Standing::Passed,
+        true => Standing::Hidden,
+        false => Standing::Behind,
+    })
 }

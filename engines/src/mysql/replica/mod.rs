@@ -20,6 +20,8 @@ use crate::{Basis, Progress, Replica};
 
 const FOREIGN: &str = "its position is not in the source's history: it replicates from another server with the same \
                        id, or the source's binlog has been reset";
+const HIDDEN: &str = "another server's GTID hides its position in the source's domain. Give each writer its own \
+                      gtid_domain_id, or turn log_slave_updates on";
 
 pub struct NativeReplica {
     source: Arc<Server>,
@@ -161,7 +163,9 @@ impl NativeReplica {
         if standing == Some(Standing::Passed) && (has_received || !channel.is_receiving()) {
             return Ok(true);
         }
-        if channel.follows_gtids() && standing.is_some() {
+        // One applier thread keeps its file position exact.
+        let goes_by_file = standing == Some(Standing::Hidden) && self.target.variable("slave_parallel_threads") == "0";
+        if channel.follows_gtids() && standing.is_some() && !goes_by_file {
             if has_received {
                 // The receiver has everything that it will ever get up to here.
                 let (received, mut never_sent) = (gtids(channel.get("Gtid_IO_Pos"))?, self.initial.clone());
@@ -171,7 +175,7 @@ impl NativeReplica {
             return if standing == Some(Standing::Foreign) { Err(moved()) } else { Ok(false) };
         }
         let has_applied = self.has_applied(channel, point).await?;
-        if has_applied && self.by_gtid {
+        if has_applied && self.by_gtid && !goes_by_file {
             let never_sent = self.initial.minus(&executed(&self.target).await?);
             *lock(&self.excused) = never_sent;
         }
@@ -197,6 +201,10 @@ async fn direct_channel(source: &Server, target: &Server, all: &[Channel]) -> Re
         best = Some((channel, feed));
     }
     Ok(best)
+}
+
+fn is_idle(channel: &Channel) -> bool {
+    channel.trouble().is_none() && channel.applied() == channel.received()
 }
 
 fn moved() -> proto::Error {
@@ -226,6 +234,7 @@ impl Replica for NativeReplica {
         let Some(upstream) = &self.direct else {
             return match standing {
                 Some(Standing::Foreign) => Err(moved()),
+                Some(Standing::Hidden) if channels.iter().all(is_idle) => Ok(Progress::Unproved(HIDDEN.into())),
                 _ => Ok(Progress::Behind(channels.iter().find_map(Channel::trouble))),
             };
         };
@@ -237,6 +246,13 @@ impl Replica for NativeReplica {
         };
         Ok(match self.of_channel(channel, point, standing).await? {
             true => Progress::Applied,
+            false
+                if standing == Some(Standing::Hidden)
+                    && channel.follows_gtids()
+                    && channel.applied() >= Some(point.position) =>
+            {
+                Progress::Unproved(HIDDEN.into())
+            }
             false => Progress::Behind(channel.trouble()),
         })
     }

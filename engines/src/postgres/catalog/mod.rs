@@ -4,6 +4,7 @@ mod columns;
 mod definitions;
 mod indexes;
 mod objects;
+mod publications;
 mod sequences;
 mod spelling;
 mod tables;
@@ -18,6 +19,10 @@ use super::quote;
 use super::server::Server;
 use crate::CatalogRequest;
 use crate::sql::list;
+
+/// The name of the extension that the relation `c` came with.
+const EXTENSION: &str = "SELECT e.extname FROM pg_depend x JOIN pg_extension e ON e.oid = x.refobjid \
+    WHERE x.classid = 'pg_class'::regclass AND x.objid = c.oid AND x.deptype = 'e'";
 
 /// By their OIDs.
 type Tables = BTreeMap<String, Entry>;
@@ -60,6 +65,7 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
         reader.columns(&mut tables).await?;
         reader.indexes(&mut tables).await?;
         reader.triggers(&mut tables).await?;
+        reader.publications(&mut tables).await?;
     }
     let free_sequences =
         reader.sequences(&mut tables, request.only.is_none() && request.structure, &mut catalog).await?;

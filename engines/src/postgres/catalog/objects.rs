@@ -75,7 +75,7 @@ impl Reader<'_> {
                     _ if text.contains("\nAS $") => text,
                     _ => spelling.of_expression(&text),
                 };
-                objects.push(Object { name, kind, text: Some(text), count: None });
+                objects.push(Object { name, kind, text: Some(text), count: None, is_rising: false });
             }
         }
         Ok(objects)

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use proto::{Catalog, Counter, Kind, Object, Result, TableName};
+use proto::{Advance, Catalog, Counter, Kind, Object, Result, TableName};
 
-use super::{Reader, Tables, oids};
+use super::{EXTENSION, Reader, Tables, oids};
 use crate::postgres::column::is_true;
 use crate::postgres::quote;
 
@@ -15,6 +15,8 @@ const PER_QUERY: usize = 100;
 struct Sequence {
     name: TableName,
     step: i128,
+    /// `None` if it counts downwards.
+    most: Option<i64>,
     text: String,
     may_read: bool,
     /// Each column that it numbers: the table's OID and the column's number.
@@ -52,6 +54,7 @@ impl Reader<'_> {
                             column,
                             next,
                             is_sequence: true,
+                            limit: sequence.most.map(|past| Advance { sequence: sequence.name.clone(), past }),
                         }));
                         is_free = false;
                     }
@@ -59,7 +62,13 @@ impl Reader<'_> {
                 // A standby's sequences follow the source's, a little behind or ahead.
                 let count = (!self.server.is_standby()).then_some(next * sequence.step.signum());
                 let (name, text) = (sequence.name.clone(), Some(sequence.text.clone()));
-                objects.extend(is_free.then_some(Object { name, kind: "sequence", text, count }));
+                objects.extend(is_free.then_some(Object {
+                    name,
+                    kind: "sequence",
+                    text,
+                    count,
+                    is_rising: sequence.step > 0,
+                }));
             }
         }
         Ok(objects)
@@ -81,7 +90,7 @@ impl Reader<'_> {
                  JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid AND d.refclassid = 'pg_class'::regclass \
                  WHERE a.adrelid IN ({tables}) \
              ) u(sequence, rel, number) ON u.sequence = c.oid \
-             WHERE c.relkind IN ('S', 'L') AND (u.rel IS NOT NULL OR n.nspname IN ({}))",
+             WHERE c.relkind IN ('S', 'L') AND (u.rel IS NOT NULL OR (n.nspname IN ({}) AND ({EXTENSION}) IS NULL))",
             self.since(10, options),
             if free { "LEFT" } else { "" },
             self.schemas
@@ -89,10 +98,12 @@ impl Reader<'_> {
         let mut sequences = BTreeMap::<String, Sequence>::new();
         for [oid, schema, name, options, may_read, table, number] in self.rows(&sql).await? {
             let step = options.split(' ').next().and_then(|step| step.parse().ok()).unwrap_or(1);
+            let most = options.split(' ').skip_while(|word| *word != "MAXVALUE").nth(1);
             let (name, text) = (TableName::new(schema, name), format!("INCREMENT {options}"));
             let sequence = sequences.entry(oid).or_insert(Sequence {
                 name,
                 step,
+                most: (step > 0).then_some(most.and_then(|most| most.parse().ok()).unwrap_or(i64::MAX)),
                 text,
                 may_read: is_true(&may_read),
                 columns: Vec::new(),

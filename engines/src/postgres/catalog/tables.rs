@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use proto::{Definition, Index, IndexPart, Result, RowHasher, Table, TableName, Value};
+use proto::{Definition, DiffKind, Index, IndexPart, Result, RowHasher, Table, TableName, Trigger, Value};
 
-use super::{Entry, Reader, Tables, oids};
+use super::{EXTENSION, Entry, Reader, Tables, oids};
 use crate::postgres::column::is_true;
 use crate::postgres::quote;
+use crate::sql;
 
 const PAGE_BYTES: u64 = 8192;
+/// The bits of `tgtype`.
+const BEFORE: u32 = 2;
+const EVENTS: [(u32, DiffKind); 3] = [(4, DiffKind::Missing), (8, DiffKind::Extra), (16, DiffKind::Changed)];
 
 impl Reader<'_> {
     /// With all their partitions, in whichever schema those are.
@@ -33,7 +37,7 @@ impl Reader<'_> {
                (SELECT i.inhparent FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent AND p.relkind = 'p' \
                 WHERE i.inhrelid = c.oid), \
                has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), {is_filtered}, \
-               c.relhasrules, current_user, c.relpersistence \
+               c.relhasrules, current_user, c.relpersistence, ({EXTENSION}) \
              FROM family f JOIN pg_class c ON c.oid = f.oid JOIN pg_namespace n ON n.oid = c.relnamespace",
             self.schemas
         );
@@ -52,6 +56,7 @@ impl Reader<'_> {
             has_rules,
             account,
             persistence,
+            extension,
         ] in self.rows(&sql).await?
         {
             let (name, rows) = (TableName::new(schema, name), rows.parse().unwrap_or(0));
@@ -71,6 +76,7 @@ impl Reader<'_> {
                 _ => None,
             };
             let table = Table {
+                owner: owner(&name, extension),
                 name,
                 estimated_rows: rows,
                 row_bytes: (pages.parse().unwrap_or(0) * PAGE_BYTES).checked_div(rows).unwrap_or(0),
@@ -95,11 +101,13 @@ impl Reader<'_> {
         // Foreign keys and deferrable constraints work through triggers too.
         let sql = format!(
             "SELECT tgrelid, tgname, tgenabled, tgisinternal, \
-               (SELECT conname FROM pg_constraint c WHERE c.oid = tgconstraint AND contype IN ('p', 'u', 'x')) \
+               (SELECT conname FROM pg_constraint c WHERE c.oid = tgconstraint AND contype IN ('p', 'u', 'x')), tgtype, \
+               (SELECT CASE WHEN l.lanname = 'plpgsql' THEN p.prosrc END FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang \
+                WHERE p.oid = tgfoid AND tgenabled IN ('A', 'R')) \
              FROM pg_trigger WHERE tgrelid IN ({})",
             oids(tables.keys())
         );
-        for [oid, name, enabled, is_internal, deferrable] in self.rows(&sql).await? {
+        for [oid, name, enabled, is_internal, deferrable, bits, body] in self.rows(&sql).await? {
             let Some(Entry { table, .. }) = tables.get_mut(&oid) else { continue };
             if !deferrable.is_empty() {
                 table.deferrable.push(deferrable);
@@ -107,9 +115,28 @@ impl Reader<'_> {
             }
             table.has_side_effects |= enabled != "D";
             // Only these fire in a replica's session, which a repair is.
-            table.triggers.extend((!is_true(&is_internal) && ["A", "R"].contains(&enabled.as_str())).then_some(name));
+            if is_true(&is_internal) || !["A", "R"].contains(&enabled.as_str()) {
+                continue;
+            }
+            let has = |bit: u32| bits.parse::<u32>().is_ok_and(|bits| bits & bit != 0);
+            for (_, fired_by) in EVENTS.into_iter().filter(|(bit, _)| has(*bit)) {
+                // What a function in another language does shows when the repair is rehearsed.
+                let effect = sql::effect(&body, has(BEFORE) && fired_by != DiffKind::Extra);
+                table.effects.push(Trigger { name: name.clone(), fired_by, effect });
+            }
+            table.triggers.push(name);
         }
         Ok(())
+    }
+}
+
+/// The extension or replication tool whose own state the table holds.
+fn owner(name: &TableName, extension: String) -> Option<String> {
+    match (name.database.as_str(), name.table.as_str()) {
+        _ if !extension.is_empty() => Some(format!("the extension {extension}")),
+        ("bucardo", _) => Some("Bucardo".into()),
+        (_, table) if table.starts_with("awsdms_") => Some("AWS DMS".into()),
+        _ => None,
     }
 }
 
@@ -133,6 +160,9 @@ pub fn fold_partitions(tables: &mut Tables) {
         }
         whole.has_side_effects |= part.has_side_effects;
         whole.deferrable.extend(part.deferrable);
+        whole
+            .effects
+            .extend(part.effects.into_iter().filter(|trigger| !whole.effects.contains(trigger)).collect::<Vec<_>>());
         whole
             .triggers
             .extend(part.triggers.into_iter().filter(|name| !whole.triggers.contains(name)).collect::<Vec<_>>());

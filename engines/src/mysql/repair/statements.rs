@@ -1,87 +1,95 @@
-//! Repair statements, and the session that applies them.
+//! The statements that mend one row, each only if the row still holds what was seen.
 
-use async_trait::async_trait;
-use proto::{DiffKind, Key, Kind, Result, RowDiff, Span, Step, Value, View};
+use proto::{DiffKind, Effect, Key, Kind, RowDiff, Step, Value, View};
 
-use super::column::{Base, Codec};
-use super::pool::Session;
-use super::query;
-use super::quote::{self, ident, list, stored};
-use crate::sql::After;
-use crate::{Dialect, Writer};
+use crate::mysql::column::{Base, Codec};
+use crate::mysql::query;
+use crate::mysql::quote::{self, ident, list, stored};
 
 /// READ COMMITTED takes no gap locks and lets go of rows that do not match, so the applier is not held up.
-const NO_GAP_LOCKS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+pub const NO_GAP_LOCKS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-pub struct MySqlDialect;
+/// A value which does not fit is refused and not cut, and zero stays zero.
+const STRICT: &str = "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
+/// Only so does an ENUM take its error value.
+const LENIENT: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
 
-impl Dialect for MySqlDialect {
-    fn select(&self, view: &View, span: &Span) -> String {
-        let order = list(Codec::keys(view).into_iter().map(|key| key.name));
-        let order = if view.keyless { String::new() } else { format!(" ORDER BY {order}") };
-        format!("SELECT * {}{order}", query::clauses(view, span, None, query::filter(view)))
-    }
+pub const SETTINGS: [&str; 5] = [
+    "SET NAMES utf8mb4",
+    "SET time_zone = '+00:00'",
+    STRICT,
+    // Off, a foreign key neither cascades nor minds the order of tables.
+    "SET foreign_key_checks = 0",
+    "SET sql_safe_updates = 0",
+];
 
-    fn all_of(&self, filters: &[&str]) -> String {
-        crate::sql::all_of(filters)
-    }
-
-    fn comment(&self, text: &str) -> String {
-        crate::sql::comment(text)
-    }
-
-    fn prologue(&self, unlogged: bool) -> Vec<String> {
-        let settings = [
-            "SET NAMES utf8mb4",
-            "SET time_zone = '+00:00'",
-            // Strict, so that a value which does not fit is refused and not cut; zero stays zero.
-            "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'",
-            // Off, a foreign key neither cascades nor minds the order of tables.
-            "SET foreign_key_checks = 0",
-            "SET sql_safe_updates = 0",
-        ];
-        let on_replica = ["SET sql_log_bin = 0", NO_GAP_LOCKS].into_iter().filter(|_| unlogged);
-        settings.into_iter().chain(on_replica).map(String::from).collect()
-    }
-
-    fn transaction(&self) -> [&'static str; 2] {
-        ["START TRANSACTION", "COMMIT"]
-    }
-
-    fn statements(&self, view: &View, step: &Step) -> Vec<String> {
-        let row = Mending { view, codecs: Codec::all(view), table: quote::table(&view.table.name), diff: step.diff() };
-        match (step, row.diff.kind()) {
-            (Step::Lift(_, slot), _) => row.lift(*slot),
-            (Step::Restore(_, slot), _) => row.restore(*slot),
-            (Step::Mend(_), DiffKind::Missing) => row.insert(),
-            (Step::Mend(_), DiffKind::Extra) => row.delete(),
-            (Step::Mend(_), DiffKind::Changed) => row.update().into_iter().collect(),
-        }
-    }
-}
-
-struct Mending<'a> {
+pub struct Mending<'a> {
     view: &'a View,
     codecs: Vec<Codec>,
     table: String,
     diff: &'a RowDiff,
 }
 
-impl Mending<'_> {
+impl<'a> Mending<'a> {
+    pub fn new(view: &'a View, diff: &'a RowDiff) -> Self {
+        Self { view, codecs: Codec::all(view), table: quote::table(&view.table.name), diff }
+    }
+
+    pub fn statements(&self, step: &Step) -> Vec<String> {
+        let table = &self.view.table;
+        // A trigger that rewrites updates does not see a row that is taken out and put back.
+        let reinserts = table.effect_of(&[DiffKind::Changed]) == Effect::Rewrites
+            && table.effect_of(&[DiffKind::Missing, DiffKind::Extra]) == Effect::None
+            && !table.lacks_snapshots;
+        let statements = match (step, self.diff.kind()) {
+            (Step::Lift(_, slot), _) => self.lift(&slot.to_string()),
+            (Step::Restore(_, slot), _) => self.restore(&slot.to_string()),
+            (Step::Mend(_), DiffKind::Missing) => self.insert(),
+            (Step::Mend(_), DiffKind::Extra) => return self.delete(),
+            (Step::Mend(_), DiffKind::Changed) => match self.update() {
+                Some(_) if reinserts => [self.lift("own"), self.restore("own")].concat(),
+                update => update.into_iter().collect(),
+            },
+        };
+        let is_error = |(codec, value): (&Codec, &Value)| match (&codec.base, value) {
+            (Base::Enum(labels), Value::Text(label)) => label.is_empty() && !labels.contains(label),
+            _ => false,
+        };
+        match self.codecs.iter().zip(self.diff.source.iter().flatten()).any(is_error) && !statements.is_empty() {
+            true => [vec![LENIENT.into()], statements, vec![STRICT.into()]].concat(),
+            false => statements,
+        }
+    }
+
+    /// To follow an INSERT, where a trigger may have rewritten the row and none sees an UPDATE.
+    fn correction(&self, names: &[String], values: &[String]) -> Vec<String> {
+        let table = &self.view.table;
+        if table.effect_of(&[DiffKind::Missing]) != Effect::Rewrites
+            || table.effect_of(&[DiffKind::Changed]) != Effect::None
+        {
+            return Vec::new();
+        }
+        let sets = list(names.iter().zip(values).map(|(name, value)| format!("{name} = {value}")));
+        vec![
+            "SET @rowproof_new = ROW_COUNT()".into(),
+            format!("UPDATE {} SET {sets} WHERE {} AND @rowproof_new > 0 LIMIT 1", self.table, self.has_key()),
+        ]
+    }
+
     /// The source's value for each column that can be written.
-    fn wanted(&self) -> impl Iterator<Item = (usize, &Codec, String)> {
+    pub fn wanted(&self) -> impl Iterator<Item = (usize, &Codec, String)> {
         let values = self.codecs.iter().zip(self.diff.source.iter().flatten()).enumerate();
         values
             .filter(|(_, (codec, _))| !codec.column.generated)
             .map(|(at, (codec, value))| (at, codec, stored(codec, value)))
     }
 
-    fn has_key(&self) -> String {
+    pub fn has_key(&self) -> String {
         query::has_key(&self.codecs, &self.diff.key)
     }
 
     /// True only of a row that holds exactly these values, whatever its collations call equal.
-    fn holds(&self, values: &[Value]) -> String {
+    pub fn holds(&self, values: &[Value]) -> String {
         let keyed = !self.view.keyless;
         let fields = self.codecs.iter().zip(values).enumerate().filter(|(at, _)| !self.diff.moving.contains(at));
         let tests = fields.filter_map(|(at, (codec, value))| {
@@ -118,9 +126,10 @@ impl Mending<'_> {
         let table = &self.table;
         let (names, values): (Vec<_>, Vec<_>) =
             self.wanted().map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
-        let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", list(names), list(values));
+        let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", names.join(", "), values.join(", "));
         if !self.view.keyless {
-            return vec![format!("{insert} NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key())];
+            let insert = format!("{insert} NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key());
+            return [vec![insert], self.correction(&names, &values)].concat();
         }
         let copies = std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize);
         std::iter::once(self.count_copies()).chain(copies).collect()
@@ -137,29 +146,35 @@ impl Mending<'_> {
     /// `None` if only generated columns differ, which no statement can mend.
     fn update(&self) -> Option<String> {
         let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
-        let changes = self.wanted().filter(|(at, ..)| changed.contains(at));
+        let sets = self.assignments(&changed)?;
+        Some(format!("UPDATE {} SET {sets} WHERE {} LIMIT 1", self.table, self.seen()))
+    }
+
+    /// What gives these fields the source's values and changes no other column. `None` if all are generated.
+    pub fn assignments(&self, fields: &[usize]) -> Option<String> {
+        let changes = self.wanted().filter(|(at, ..)| fields.contains(at));
         let mut sets: Vec<String> = changes.map(|(_, codec, value)| format!("{} = {value}", codec.name)).collect();
         if sets.is_empty() {
             return None;
         }
         // A column that is assigned does not take its ON UPDATE value.
-        let rewritten = |column: usize| changed.iter().any(|&at| self.view.fields[at].column == column);
+        let rewritten = |column: usize| fields.iter().any(|&at| self.view.fields[at].column == column);
         for (at, column) in self.view.table.columns.iter().enumerate() {
             let stamp = matches!(Base::parse(&column.declared), Some(Base::DateTime { .. }));
             if stamp && !column.generated && !rewritten(at) {
                 sets.push(format!("{0} = {0}", ident(&column.name)));
             }
         }
-        Some(format!("UPDATE {} SET {} WHERE {} LIMIT 1", self.table, list(sets), self.seen()))
+        Some(list(sets))
     }
 
     /// Each stored column, with the variable that keeps its value while the row is lifted.
-    fn kept(&self, slot: usize) -> Vec<(String, String)> {
+    fn kept(&self, slot: &str) -> Vec<(String, String)> {
         let stored = self.view.table.columns.iter().enumerate().filter(|(_, column)| !column.generated);
         stored.map(|(at, column)| (ident(&column.name), format!("@rowproof_{slot}_{at}"))).collect()
     }
 
-    fn lift(&self, slot: usize) -> Vec<String> {
+    fn lift(&self, slot: &str) -> Vec<String> {
         let (names, variables): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
         let (table, seen, lifted) = (&self.table, self.seen(), format!("@rowproof_{slot}"));
         vec![
@@ -174,55 +189,22 @@ impl Mending<'_> {
     }
 
     /// The second statement acts only where a client has gone on after the first was refused.
-    fn restore(&self, slot: usize) -> Vec<String> {
+    fn restore(&self, slot: &str) -> Vec<String> {
         let (names, old): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
         let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
         let mut new = old.clone();
         for (_, codec, value) in self.wanted().filter(|(at, ..)| changed.contains(at)) {
             names.iter().position(|name| *name == codec.name).into_iter().for_each(|at| new[at].clone_from(&value));
         }
-        let (table, names) = (&self.table, list(names));
+        let table = &self.table;
         let is_out = format!("@rowproof_{slot} AND NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key());
-        [new, old]
-            .map(|values| format!("INSERT INTO {table} ({names}) SELECT {} FROM DUAL WHERE {is_out}", list(values)))
-            .to_vec()
-    }
-}
-
-pub struct MySqlWriter(Session);
-
-impl MySqlWriter {
-    pub async fn open(mut session: Session) -> Result<Self> {
-        session.after = After::Close;
-        // Inside a transaction, a proxy asks the server that will take the writes.
-        session.run("START TRANSACTION").await?;
-        // A server that logs statements refuses READ COMMITTED.
-        let logs_rows = session.value("SELECT @@binlog_format").await? != "STATEMENT";
-        session.run("ROLLBACK").await?;
-        // Parallel appliers that wait for their turn to commit can deadlock with this unseen, so it gives way soon.
-        let own = logs_rows
-            .then_some(NO_GAP_LOCKS)
-            .into_iter()
-            .chain(["SET innodb_lock_wait_timeout = 1", "START TRANSACTION"]);
-        session
-            .run(&MySqlDialect.prologue(false).iter().map(String::as_str).chain(own).collect::<Vec<_>>().join(";"))
-            .await?;
-        Ok(Self(session))
-    }
-}
-
-#[async_trait]
-impl Writer for MySqlWriter {
-    async fn run(&mut self, statements: &[String]) -> Result<u64> {
-        let mut changed = 0;
-        for statement in statements {
-            let rows = self.0.run(statement).await?;
-            changed += if statement.starts_with("SELECT") { 0 } else { rows };
-        }
-        Ok(changed)
-    }
-
-    async fn commit(&mut self) -> Result<()> {
-        self.0.run("COMMIT").await.map(drop)
+        let insert = |values: &[String]| {
+            vec![format!(
+                "INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE {is_out}",
+                names.join(", "),
+                values.join(", ")
+            )]
+        };
+        [insert(&new), self.correction(&names, &new), insert(&old)].concat()
     }
 }

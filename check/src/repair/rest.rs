@@ -1,0 +1,46 @@
+//! What a repair has to do, or to say, besides mending rows.
+
+use std::collections::BTreeMap;
+
+use proto::{Advance, Plan, Result, RowDiff, StructureDiff, TableName};
+
+use crate::Spool;
+
+/// The sequences that are behind, or that the repaired rows would be in the way of.
+pub fn advances(rows: Option<(&Plan, &Spool<RowDiff>)>, structure: &[StructureDiff]) -> Result<Vec<Advance>> {
+    let mut furthest = BTreeMap::<TableName, i64>::new();
+    let mut note = |Advance { sequence, past }| {
+        let known = furthest.entry(sequence).or_insert(past);
+        *known = past.max(*known);
+    };
+    structure.iter().filter(|diff| !diff.waived).filter_map(|diff| diff.advance.clone()).for_each(&mut note);
+    if let Some((plan, diffs)) = rows {
+        for counter in plan.target.table.counters.iter().filter(|counter| counter.limit.is_some()) {
+            let Some(at) = plan.target.fields.iter().position(|field| field.column == counter.column) else { continue };
+            for diff in diffs.iter() {
+                let value = diff?.source.and_then(|values| values[at].shown()?.parse().ok());
+                value.and_then(|value| counter.advance(value)).into_iter().for_each(&mut note);
+            }
+        }
+    }
+    Ok(furthest.into_iter().map(|(sequence, past)| Advance { sequence, past }).collect())
+}
+
+/// What to do about each difference in structure that a repair leaves.
+pub fn by_hand(table: &str, structure: &[StructureDiff]) -> Vec<String> {
+    let advice = |diff: &StructureDiff| {
+        let StructureDiff { kind, name, .. } = diff;
+        let deed = match (&diff.source, &diff.target) {
+            (Some(source), Some(target)) if proto::Counter::KINDS.contains(&kind.as_str()) => {
+                format!("correct the {kind} of {name} on the target. There: {target}. On the source: {source}")
+            }
+            (Some(source), Some(target)) => {
+                format!("change the {kind} {name} on the target from `{target}` to `{source}`")
+            }
+            (Some(source), None) => format!("create the {kind} {name} on the target, as on the source: {source}"),
+            (None, _) => format!("drop the {kind} {name} on the target, if it is not meant to be there"),
+        };
+        format!("{table} differs in structure, which a repair leaves alone. By hand, {deed}")
+    };
+    structure.iter().filter(|diff| !diff.waived && diff.advance.is_none()).map(advice).collect()
+}

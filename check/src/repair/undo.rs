@@ -1,0 +1,138 @@
+//! The statements that take a step back. They restore a row as it was stored, which is more than was compared.
+
+use std::collections::BTreeMap;
+
+use engines::Dialect;
+use proto::{DiffKind, ErrorKind, Key, Result, Row, RowDiff, Step, Value, View};
+
+pub struct Inverter<'a> {
+    view: &'a View,
+    dialect: &'a dyn Dialect,
+    /// The compared fields, and then every stored one.
+    pub wide: View,
+}
+
+impl<'a> Inverter<'a> {
+    pub fn new(view: &'a View, dialect: &'a dyn Dialect) -> Self {
+        Self {
+            view,
+            dialect,
+            wide: View { fields: [view.fields.clone(), view.stored_fields()].concat(), ..view.clone() },
+        }
+    }
+
+    /// `before` and `after` are rows of `wide`. With no `after`, the write is taken to store just what it was given.
+    pub fn inverse(&self, step: &Step, before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
+        let (diff, compared) = (step.diff(), self.view.fields.len());
+        if !self.dialect.has_columns() {
+            return Ok(self.dialect.statements(self.view, &Step::Mend(diff.inverse())));
+        }
+        let old: Vec<&Row> = before.iter().filter(|row| holds(row, diff, diff.target.as_deref())).collect();
+        if diff.kind() != DiffKind::Missing && old.is_empty() {
+            return Err(ErrorKind::Query.because("target: a row changed while it was being repaired. Repair again"));
+        }
+        let Some(wanted) = &diff.source else { return self.reinsert(diff, &old, before, after) };
+        let written = after.map(|after| self.written(diff, after)).transpose()?;
+        let now = written.map_or(&wanted[..], |row| &row.values[..compared]);
+        let is_gone = |row: &&&Row| after.is_some_and(|after| after.iter().all(|left| left.values != row.values));
+        let Some(old) = old.iter().find(is_gone).or(old.first()) else {
+            return Ok(self
+                .dialect
+                .statements(self.view, &Step::Mend(RowDiff { target: Some(now.to_vec()), ..diff.inverse() })));
+        };
+        let stored = &old.values[compared..];
+        let stored_now = written.map_or_else(|| self.unlike(diff, stored), |row| row.values[compared..].to_vec());
+        // The compared fields say which row it is, and the stored ones what it gets back.
+        let inverse = RowDiff {
+            source: Some([now, stored].concat()),
+            target: Some([now, &stored_now].concat()),
+            moving: diff.moving.iter().copied().chain(compared..self.wide.fields.len()).collect(),
+            ..diff.inverse()
+        };
+        let step = match *step {
+            Step::Mend(_) => Step::Mend(inverse),
+            Step::Lift(_, slot) => Step::Restore(inverse, slot),
+            Step::Restore(_, slot) => Step::Lift(inverse, slot),
+        };
+        Ok(self.dialect.statements(&self.wide, &step))
+    }
+
+    /// The row that the step has left, which the target may have rounded or rewritten.
+    fn written<'r>(&self, diff: &RowDiff, after: &'r [Row]) -> Result<&'r Row> {
+        let mut rows = after.iter().filter(|row| row.values.starts_with(&diff.key.0));
+        let is_there = !self.view.keyless || rows.clone().count() as u64 == diff.inverse().held;
+        let row = rows.clone().find(|row| holds(row, diff, diff.source.as_deref())).or_else(|| rows.next());
+        row.filter(|_| is_there).ok_or_else(|| {
+            ErrorKind::Query.because(
+                "target: it stores other values than it is given, where they name the row, so the write was taken back. \
+                 Give its columns the source's types",
+            )
+        })
+    }
+
+    /// `stored`, with some other value in each column that the step writes.
+    fn unlike(&self, diff: &RowDiff, stored: &[Value]) -> Vec<Value> {
+        let written: Vec<usize> = diff.changed_fields().map(|(at, ..)| self.view.fields[at].column).collect();
+        let fields = self.wide.fields[self.view.fields.len()..].iter().zip(stored);
+        let value = |(field, value): (&proto::Field, &Value)| match value {
+            _ if !written.contains(&field.column) => value.clone(),
+            Value::Null => Value::Bytes(Vec::new()),
+            _ => Value::Null,
+        };
+        fields.map(value).collect()
+    }
+
+    /// `old` are the rows of `before` among which the step deletes.
+    fn reinsert(&self, diff: &RowDiff, old: &[&Row], before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
+        let (fields, compared) = (&self.wide.fields, self.view.fields.len());
+        // The key's columns lead, and each column comes once.
+        let as_stored =
+            |at: usize| (compared..fields.len()).find(|&twin| fields[twin].column == fields[at].column).unwrap_or(at);
+        let mut order: Vec<usize> = (0..self.view.key_len).map(as_stored).collect();
+        order.extend((compared..fields.len()).filter(|at| !order.contains(at)).collect::<Vec<_>>());
+        // Where rows share a key, it does not tell whether this one is back.
+        let keyless = self.view.keyless || before.iter().filter(|row| row.values.starts_with(&diff.key.0)).count() > 1;
+        let key_len = if keyless { order.len() } else { self.view.key_len };
+        let view = View {
+            fields: order.iter().map(|&at| fields[at].clone()).collect(),
+            keyless,
+            key_len,
+            ..self.view.clone()
+        };
+        let form = |row: &Row| Key(order.iter().map(|&at| row.values[at].clone()).collect());
+        let mut forms = BTreeMap::<Key, u64>::new();
+        old.iter().for_each(|row| *forms.entry(form(row)).or_default() += 1);
+        if forms.len() > 1 && after.is_none() {
+            return Err(ErrorKind::Query.because(
+                "rows that compare as equal are stored differently, so no undo could tell which is deleted. Delete it by hand",
+            ));
+        }
+        let deleted = |(stored, count): (Key, u64)| {
+            let held = match after.filter(|_| keyless) {
+                Some(after) => {
+                    after.iter().filter(|row| row.values.starts_with(&diff.key.0) && form(row) == stored).count() as u64
+                }
+                // Earlier steps may have deleted other copies since `before`.
+                None if self.view.keyless => return Some((stored, diff.copies, diff.inverse().held)),
+                None => count.saturating_sub(diff.copies),
+            };
+            (held < count).then(|| (stored, count - held, held))
+        };
+        let insert = |(Key(values), copies, held): (Key, u64, u64)| {
+            let row = RowDiff::new(Key(values[..key_len].to_vec()), Some(values), None);
+            self.dialect.statements(&view, &Step::Mend(RowDiff { copies, held, ..row }))
+        };
+        Ok(forms.into_iter().filter_map(deleted).flat_map(insert).collect())
+    }
+
+    /// Whether other rows have the step's key. What it does to which of them then shows only just before and after it.
+    pub fn has_twins(&self, step: &Step, rows: &[Row]) -> bool {
+        !self.view.keyless && rows.iter().filter(|row| row.values.starts_with(&step.diff().key.0)).count() > 1
+    }
+}
+
+/// Whether the row has these values in the fields that the step looks at.
+pub fn holds(row: &Row, diff: &RowDiff, values: Option<&[Value]>) -> bool {
+    let is_same = |(at, (held, value)): (usize, (&Value, &Value))| held == value || diff.moving.contains(&at);
+    values.is_some_and(|values| row.values.iter().zip(values).enumerate().all(is_same))
+}

@@ -1,0 +1,154 @@
+//! One transaction of a repair, by each route. On all of them, a write's undo is on disk before the write takes effect.
+
+use engines::Relay;
+use proto::{DiffKind, Effect, Error, ErrorKind, Key, Plan, Result, Row, RowDiff, Step};
+
+use super::apply::{Mender, inseparable};
+use super::triggers;
+use super::undo::{Inverter, holds};
+
+/// How a transaction that the server took has ended.
+pub enum End {
+    Done,
+    /// Taken back, with the reason.
+    Obstructed(String),
+}
+
+impl Mender<'_> {
+    /// With `is_trial`, nothing is committed.
+    pub(super) async fn in_transaction(&mut self, plan: &Plan, steps: &[Step], is_trial: bool) -> Result<End> {
+        let (checker, table, keys) = (self.checker.clone(), &plan.target.table, keys(steps));
+        let dialect = checker.link.target.dialect();
+        let inverter = Inverter::new(&plan.target, dialect);
+        let is_rehearsed = table.hides_triggers || !table.triggers.is_empty();
+        let mut writer = checker.link.target.writer(self.unlogged).await?;
+        // With no key, the read is a scan, and would wait for every row that the applier holds.
+        let before = writer.rows(&inverter.wide, &keys, is_rehearsed || !plan.keyless()).await?;
+        let (mut done, mut inverses) = (Vec::new(), Vec::new());
+        for step in steps {
+            let key = std::slice::from_ref(&step.diff().key);
+            let twins = if inverter.has_twins(step, &before) {
+                Some(writer.rows(&inverter.wide, key, false).await?)
+            } else {
+                None
+            };
+            if writer.run(&dialect.statements(&plan.target, step)).await? > 0 {
+                done.push(step);
+                inverses.push(match twins {
+                    Some(twins) => {
+                        Some(inverter.inverse(step, &twins, Some(&writer.rows(&inverter.wide, key, false).await?)))
+                    }
+                    None => None,
+                });
+            }
+        }
+        if done.is_empty() {
+            return Ok(End::Done);
+        }
+        let after = writer.rows(&inverter.wide, &keys, false).await?;
+        let obstructed = |deed: &str| Ok(End::Obstructed(triggers::witnessed(table, deed, dialect)));
+        let is_stored =
+            |diff: &RowDiff| diff.source.is_none() || after.iter().any(|row| holds(row, diff, diff.source.as_deref()));
+        if table.effect_of(&DiffKind::ALL) > Effect::None && !done.iter().map(|step| step.diff()).all(is_stored) {
+            return obstructed("change what is written");
+        }
+        let inverses = done
+            .iter()
+            .zip(inverses)
+            .rev()
+            .map(|(step, known)| known.unwrap_or_else(|| inverter.inverse(step, &before, Some(&after))));
+        let undo = inverses.collect::<Result<Vec<_>>>()?.concat();
+        if is_rehearsed {
+            match writer.rehearse(&undo, &inverter.wide, &keys).await? {
+                None => return obstructed("write other rows"),
+                Some(restored) if sorted(&restored) != sorted(&before) => {
+                    return obstructed("change what an undo writes");
+                }
+                Some(_) => {}
+            }
+        }
+        if !is_trial {
+            (self.undo)(Some(undo))?;
+            writer.commit().await?;
+            done.into_iter().for_each(|step| self.count(step));
+        }
+        Ok(End::Done)
+    }
+
+    /// For a table in which each statement takes effect at once.
+    pub(super) async fn one_by_one(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
+        let checker = self.checker.clone();
+        let dialect = checker.link.target.dialect();
+        let inverter = Inverter::new(&plan.target, dialect);
+        let before = match dialect.has_columns() {
+            true => checker.target.rows(&inverter.wide, &keys(steps)).await?,
+            false => Vec::new(),
+        };
+        let mut writer = checker.link.target.writer(self.unlogged).await?;
+        for step in steps.iter().flat_map(each_copy) {
+            let inverse = match inverter.has_twins(&step, &before) {
+                true => inverter.inverse(
+                    &step,
+                    &checker.target.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?,
+                    None,
+                ),
+                false => inverter.inverse(&step, &before, None),
+            };
+            (self.undo)(Some(inverse?))?;
+            match writer.run(&dialect.statements(&plan.target, &step)).await {
+                // The row may hold just what the step would have written, and its undo would then do harm.
+                Ok(0) => (self.undo)(None)?,
+                Ok(_) => self.count(&step),
+                Err(error) => {
+                    // A trigger can fail after the row is written.
+                    let table = &plan.target.table;
+                    if error.kind == ErrorKind::Query && table.triggers.is_empty() && !table.hides_triggers {
+                        (self.undo)(None)?;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        writer.commit().await
+    }
+
+    /// As few rows at a time as can be, since the application waits for their locks.
+    pub(super) async fn through_source(&mut self, relay: &dyn Relay, plan: &Plan, steps: &[Step]) -> Result<()> {
+        let checker = self.checker.clone();
+        let inverter = Inverter::new(&plan.target, checker.link.target.dialect());
+        let before = checker.target.rows(&inverter.wide, &keys(steps)).await?;
+        for steps in inseparable(steps) {
+            let inverses = steps.iter().rev().map(|step| inverter.inverse(step, &before, None));
+            (self.undo)(Some(inverses.collect::<Result<Vec<_>>>()?.concat()))?;
+            match relay.send(plan, steps).await {
+                Ok(true) => steps.iter().for_each(|step| self.count(step)),
+                Ok(false) => (self.undo)(None)?,
+                Err(error @ Error { kind: ErrorKind::Query, .. }) => return (self.undo)(None).and(Err(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn keys(steps: &[Step]) -> Vec<Key> {
+    let mut keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
+fn sorted(rows: &[Row]) -> Vec<Key> {
+    let mut rows: Vec<Key> = rows.iter().map(|row| Key(row.values.clone())).collect();
+    rows.sort();
+    rows
+}
+
+/// An undo goes by how many copies a row has, so it must know of each copy that is written.
+fn each_copy(step: &Step) -> impl Iterator<Item = Step> {
+    let diff = step.diff();
+    (0..diff.copies).map(move |done| {
+        let held = if diff.kind() == DiffKind::Missing { diff.held + done } else { diff.held.saturating_sub(done) };
+        step.with(RowDiff { copies: 1, held, ..diff.clone() })
+    })
+}

@@ -1,0 +1,80 @@
+//! Repairs: `statements` writes them, `writer` runs them on the target, and `relay` sends them through the source.
+
+mod relay;
+mod statements;
+mod writer;
+
+use proto::{Span, Step, TableName, View};
+pub use relay::StatementRelay;
+use statements::{Mending, NO_GAP_LOCKS, SETTINGS};
+pub use writer::MySqlWriter;
+
+use super::column::Codec;
+use super::connector::INSTANCE;
+use super::query;
+use super::quote::{self, ident, list};
+use crate::{Dialect, Frame, ScriptTarget};
+
+pub const LEAVE_GALERA: &str = "SET wsrep_on = 0";
+
+/// `instance` may be the bare id that an earlier release stored.
+pub fn script_target(instance: &str, is_galera: bool) -> ScriptTarget {
+    let own =
+        if instance.contains(" at ") { INSTANCE.into() } else { format!("SUBSTRING_INDEX({INSTANCE}, ' at ', 1)") };
+    let local = ["SET sql_log_bin = 0"].into_iter().chain(is_galera.then_some(LEAVE_GALERA));
+    ScriptTarget {
+        test: format!("CAST({own} AS BINARY) = {}", quote::text(instance)),
+        local: local.map(String::from).collect(),
+    }
+}
+
+pub struct MySqlDialect;
+
+impl Dialect for MySqlDialect {
+    fn select(&self, view: &View, span: &Span) -> String {
+        let order = list(Codec::keys(view).into_iter().map(|key| key.name));
+        let order = if view.keyless { String::new() } else { format!(" ORDER BY {order}") };
+        format!("SELECT * {}{order}", query::clauses(view, span, None, query::filter(view)))
+    }
+
+    fn all_of(&self, filters: &[&str]) -> String {
+        crate::sql::all_of(filters)
+    }
+
+    fn comment(&self, text: &str) -> String {
+        crate::sql::comment(text)
+    }
+
+    fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame {
+        let guard = [
+            format!("SET @rowproof_here = {}", target.test),
+            // For a client that goes on after an error, as with --force.
+            "SET @rowproof_guard = IF(@rowproof_here, 'DO 0', 'SET SESSION TRANSACTION READ ONLY')".into(),
+            "PREPARE rowproof_guard FROM @rowproof_guard".into(),
+            "EXECUTE rowproof_guard".into(),
+            "SET sql_mode = IF(@rowproof_here, @@sql_mode, 'rowproof: this script was made for another server')".into(),
+        ];
+        let on_replica = target.local.iter().cloned().chain([NO_GAP_LOCKS.into()]).filter(|_| unlogged);
+        Frame {
+            prologue: SETTINGS.map(String::from).into_iter().chain(guard).chain(on_replica).collect(),
+            begin: vec!["START TRANSACTION".into()],
+            commit: vec!["COMMIT".into()],
+        }
+    }
+
+    fn script_target(&self, id: &str) -> ScriptTarget {
+        script_target(id, false)
+    }
+
+    fn statements(&self, view: &View, step: &Step) -> Vec<String> {
+        Mending::new(view, step.diff()).statements(step)
+    }
+
+    fn without_trigger(&self, table: &TableName, trigger: &str) -> String {
+        let name = format!("{}.{}", ident(&table.database), ident(trigger));
+        format!(
+            "On the target, keep what SHOW CREATE TRIGGER {name} prints, run `SET sql_log_bin = 0; DROP TRIGGER {name};`, \
+             repair, and create it again in the same way. Row-format replication fires no trigger meanwhile"
+        )
+    }
+}

@@ -1,0 +1,84 @@
+//! The session that applies a repair.
+
+use async_trait::async_trait;
+use proto::{Key, Result, Row, View};
+
+use super::statements::{NO_GAP_LOCKS, SETTINGS};
+use crate::Writer;
+use crate::mysql::pool::Session;
+use crate::mysql::snapshot::by_keys;
+use crate::sql::{Limit, batches};
+
+/// Parallel appliers that wait for their turn to commit can deadlock with a repair unseen, and the application must not
+/// queue behind one. So it gives way soon.
+pub const GIVE_WAY: &str = "SET innodb_lock_wait_timeout = 1";
+
+pub struct MySqlWriter {
+    session: Session,
+    /// How many statements that write the session would have run by now, if no trigger had added any.
+    writes: u64,
+}
+
+impl MySqlWriter {
+    /// The session must be one that closes.
+    pub async fn open(mut session: Session) -> Result<Self> {
+        // Inside a transaction, a proxy asks the server that will take the writes.
+        session.run("START TRANSACTION").await?;
+        // A server that logs statements refuses READ COMMITTED.
+        let logs_rows = session.value("SELECT @@binlog_format").await? != "STATEMENT";
+        let writes = writes(&mut session).await?;
+        session.run("ROLLBACK").await?;
+        for setting in SETTINGS.into_iter().chain(logs_rows.then_some(NO_GAP_LOCKS)).chain([GIVE_WAY]) {
+            session.run(setting).await?;
+        }
+        session.run("START TRANSACTION").await?;
+        Ok(Self { session, writes })
+    }
+}
+
+/// The server counts the statements inside triggers and functions too.
+async fn writes(session: &mut Session) -> Result<u64> {
+    let sql = "SHOW SESSION STATUS WHERE Variable_name IN ('Com_insert', 'Com_insert_select', 'Com_replace', \
+               'Com_replace_select', 'Com_update', 'Com_update_multi', 'Com_delete', 'Com_delete_multi')";
+    Ok(session.records(sql).await?.iter().filter_map(|record| record.at(1).parse::<u64>().ok()).sum())
+}
+
+pub async fn rows(session: &mut Session, view: &View, keys: &[Key], lock: bool) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for batch in batches(keys) {
+        let (rest, mut keep) = by_keys(view, batch, &mut rows);
+        let sql = format!("SELECT {rest}{}", if lock { " FOR UPDATE" } else { "" });
+        session.stream(&sql, Limit::of_rows(view), &mut |row| keep(row.unwrap_raw())).await?;
+    }
+    Ok(rows)
+}
+
+#[async_trait]
+impl Writer for MySqlWriter {
+    async fn run(&mut self, statements: &[String]) -> Result<u64> {
+        let mut changed = 0;
+        for statement in statements {
+            let is_write = ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| statement.starts_with(verb));
+            self.writes += u64::from(is_write);
+            let rows = self.session.run(statement).await?;
+            changed += if is_write { rows } else { 0 };
+        }
+        Ok(changed)
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.session.run("COMMIT").await.map(drop)
+    }
+
+    async fn rows(&mut self, view: &View, keys: &[Key], lock: bool) -> Result<Vec<Row>> {
+        rows(&mut self.session, view, keys, lock).await
+    }
+
+    async fn rehearse(&mut self, statements: &[String], view: &View, keys: &[Key]) -> Result<Option<Vec<Row>>> {
+        self.session.run("SAVEPOINT rowproof").await?;
+        self.run(statements).await?;
+        let rows = self.rows(view, keys, false).await?;
+        self.session.run("ROLLBACK TO SAVEPOINT rowproof").await?;
+        Ok((writes(&mut self.session).await? <= self.writes).then_some(rows))
+    }
+}

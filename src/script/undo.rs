@@ -1,0 +1,106 @@
+//! The undo script, which can be run as it stands at any instant.
+//!
+//! It must hold the newest transaction first, so it grows at its front. There it keeps spare room: one comment line of
+//! spaces. A transaction is written into the end of that line, where it is still a comment, and comes into force when a
+//! single byte before it becomes a line break. When the room is used up, a new file takes the old one's place.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Audience;
+
+const ROOM_MARK: &str = "-- ";
+/// A client may send a comment to the server, whose packets are limited to 4 MiB at the least.
+const MOST_ROOM: usize = 3 << 20;
+
+pub fn is_spare_room(line: &str) -> bool {
+    line.starts_with(ROOM_MARK.trim_end())
+}
+
+pub struct UndoScript {
+    file: File,
+    pub path: PathBuf,
+    audience: Audience,
+    preamble: String,
+    transactions: Vec<Vec<String>>,
+    /// How many spaces are left.
+    room: usize,
+    /// How many of them the last transaction took, if it took any.
+    taken: Option<usize>,
+}
+
+impl UndoScript {
+    /// Never overwrites: an earlier undo script may be the only record of the old rows.
+    pub fn create(path: &Path, audience: &Audience, of: &str) -> Result<Self> {
+        let context = || format!("cannot create the undo script {}. Give another --undo-sql", path.display());
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).with_context(context)?;
+        let (path, audience, preamble) =
+            (path.to_owned(), audience.clone(), audience.preamble(&format!("Undoes {of}."), ""));
+        let mut script = Self { file, path, audience, preamble, transactions: Vec::new(), room: 0, taken: None };
+        script.replace(0).with_context(context)?;
+        Ok(script)
+    }
+
+    /// The statements are on disk when it returns. If it fails, the file undoes what it did before.
+    pub fn add(&mut self, statements: Vec<String>) -> io::Result<()> {
+        let line = format!(" {}", self.audience.transaction(&statements, ' '));
+        self.transactions.push(statements);
+        let added = match self.room.checked_sub(line.len()).filter(|_| !line.contains(['\n', '\r'])) {
+            Some(rest) => self.fill(&line, rest),
+            // As much room again as the file has, so that it is seldom written anew.
+            None => {
+                self.file.metadata().and_then(|file| self.replace((file.len() as usize + line.len()).min(MOST_ROOM)))
+            }
+        };
+        added.inspect_err(|_| drop(self.transactions.pop()))
+    }
+
+    /// The last transaction changed nothing, so there is nothing to undo.
+    pub fn retract(&mut self) -> io::Result<()> {
+        self.transactions.pop();
+        let Some(taken) = self.taken.take() else { return self.replace(self.room) };
+        self.write_at(self.room, b" ")?;
+        // Its text is cleared only once it is a comment again.
+        self.write_at(self.room, &vec![b' '; taken])?;
+        self.room += taken;
+        Ok(())
+    }
+
+    /// Takes the spare room out. If the disk is full, the file serves as it is.
+    pub fn finish(mut self) -> PathBuf {
+        drop(self.replace(0));
+        self.path
+    }
+
+    fn fill(&mut self, line: &str, rest: usize) -> io::Result<()> {
+        self.write_at(rest, line.as_bytes())?;
+        self.write_at(rest, b"\n")?;
+        (self.room, self.taken) = (rest, Some(line.len()));
+        Ok(())
+    }
+
+    fn write_at(&self, in_room: usize, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, (self.preamble.len() + ROOM_MARK.len() + in_room) as u64)?;
+        self.file.sync_data()
+    }
+
+    fn replace(&mut self, room: usize) -> io::Result<()> {
+        let dir = self.path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut new = BufWriter::new(tempfile::Builder::new().prefix(".rowproof-").tempfile_in(dir)?);
+        new.write_all(self.preamble.as_bytes())?;
+        if room > 0 {
+            writeln!(new, "{ROOM_MARK}{}", " ".repeat(room))?;
+        }
+        for statements in self.transactions.iter().rev() {
+            new.write_all(self.audience.transaction(statements, '\n').as_bytes())?;
+        }
+        let new = new.into_inner()?;
+        new.as_file().sync_data()?;
+        (self.file, self.room, self.taken) = (new.persist(&self.path)?, room, None);
+        File::open(dir)?.sync_all()
+    }
+}

@@ -1,0 +1,75 @@
+//! After a repair, nothing is left open or unsaid.
+
+use mongodb::bson::doc;
+use testkit::Flavor;
+use testkit::mongodb::Mongo;
+
+use super::rig::{DAMAGE, apply};
+use crate::builtin::rig::{builtin, replicated};
+use crate::link::rig::table;
+use crate::postgres::rig::AT_REST;
+use crate::support::Rowproof;
+
+#[tokio::test]
+async fn the_repair_is_a_run_that_report_and_diffs_show() {
+    let pair = replicated(Flavor::MariaDb, &[], &[], &table(100)).await;
+    pair.target.run_unlogged(DAMAGE.replace("99", "999").as_str()).await;
+    let rowproof = Rowproof::new(&pair);
+    let check = builtin(&rowproof, &["--chunk-rows=10"]).await.exits(1).json();
+    let open = async || pair.source.value("SELECT COUNT(*) FROM __tencentdb__.diffs").await;
+    assert_ne!(open().await, "0");
+    let repair = apply(&rowproof, &[]).await.exits(0).json();
+    assert_eq!(open().await, "0");
+    assert_eq!(rowproof.run(&["report"]).await.exits(0).json(), repair);
+    assert!(repair["only_failed"] == check["run"] && repair["notes"].to_string().contains("3 rows were repaired"));
+    assert_eq!(rowproof.run(&["runs"]).await.json()[0]["run"], repair["run"]);
+    rowproof.run(&["compare"]).await.exits(0);
+    assert!(!rowproof.run(&["repair"]).await.exits(0).stdout.contains("INSERT"));
+    rowproof.run(&["report", check["run"].as_str().unwrap()]).await.exits(1);
+    pair.assert_replica_healthy().await;
+}
+
+#[tokio::test]
+async fn structure_gets_a_note_and_a_table_that_is_left_out_stays_open() {
+    let more =
+        "CREATE INDEX by_n ON shop.t (n); CREATE VIEW shop.v AS SELECT 1; CREATE TABLE shop.u (id INT PRIMARY KEY)";
+    let pair = replicated(Flavor::MariaDb, &[], &[], &format!("{}; {more}", table(10))).await;
+    pair.target.run_unlogged("DROP INDEX by_n ON shop.t; DROP VIEW shop.v; INSERT INTO shop.u VALUES (1)").await;
+    let rowproof = Rowproof::new(&pair);
+    let script = rowproof.path("repair.sql");
+    rowproof.check(&["--repair-sql", &script]).await.exits(1);
+    let printed = rowproof.run(&["repair"]).await.exits(0).stdout;
+    let applied = apply(&rowproof, &["--exclude=shop.u"]).await.exits(1);
+    assert_eq!(applied.counts("shop.u"), [0, 1, 0]);
+    for text in [std::fs::read_to_string(script).unwrap(), printed, applied.json()["notes"].to_string()] {
+        assert!(text.contains("By hand, create the index by_n") && text.contains("create the view v"), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn mongodb_waits_only_while_something_may_be_pending() {
+    let (target, standalone, set) =
+        tokio::join!(Mongo::standalone(&[]), Mongo::standalone(&[]), Mongo::replica_set(&[]));
+    let insert = |id: i32| doc! { "insert": "t", "documents": [{ "_id": id }] };
+    // The test would be given up long before this had passed.
+    let patient = ["repair", "--apply", "--max-lag=1h", "--recheck-interval=10ms"];
+    for source in [&standalone, &set] {
+        target.run("c", doc! { "dropDatabase": 1 }).await;
+        for (server, id) in [(source, 1), (source, 2), (&target, 2)] {
+            server.run("c", insert(id)).await;
+        }
+        // The source's document is written whatever the validator says of it.
+        target.run("c", doc! { "collMod": "t", "validator": { "name": { "$exists": true } } }).await;
+        let rowproof = Rowproof::between(source.url(), target.url());
+        rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
+        rowproof.run(&patient).await.exits(0);
+        assert_eq!(source.contents("c", "t").await.len(), target.contents("c", "t").await.len());
+    }
+    // The target has nothing that came after this write, so a task may still bring it.
+    set.run("c", insert(3)).await;
+    let rowproof = Rowproof::between(set.url(), target.url());
+    rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
+    let since = std::time::Instant::now();
+    rowproof.run(&["repair", "--apply", "--max-lag=3s", "--recheck-interval=10ms"]).await.exits(0);
+    assert!(since.elapsed().as_secs() >= 3);
+}

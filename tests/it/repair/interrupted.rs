@@ -1,0 +1,96 @@
+//! The undo script is right however the repair ends.
+
+use mysql_async::prelude::Queryable;
+use testkit::{Flavor, Pair, eventually};
+
+use super::rig::{APPLY, apply, contents, run_script, signal, until_idle};
+use crate::postgres::rig::AT_REST;
+use crate::support::{Outcome, Rowproof};
+
+/// Gives each side `c.t` with 300 rows, for which `values` are expressions of `seq`.
+async fn load(pair: &Pair, table: &str, values: [&str; 2]) -> Rowproof {
+    for (server, values) in [&pair.source, &pair.target].into_iter().zip(values) {
+        let insert = format!("INSERT INTO t SELECT {values} FROM seq_1_to_300");
+        server
+            .run(&format!("DROP DATABASE IF EXISTS c; CREATE DATABASE c; USE c; CREATE TABLE t {table}; {insert}"))
+            .await;
+    }
+    let rowproof = Rowproof::new(pair);
+    rowproof.check(&AT_REST).await.exits(1);
+    rowproof
+}
+
+#[tokio::test]
+async fn a_signal_between_transactions() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    let cased =
+        ("(id VARCHAR(9) PRIMARY KEY, u INT)", ["CONCAT('k', 1000 + seq), 0", "CONCAT('K', 1000 + seq), 0"], "'K1250'");
+    let shifted = ("(id INT PRIMARY KEY, u INT UNIQUE)", ["seq, seq", "seq, seq + 1"], "150");
+    for (table, values, held) in [cased, shifted] {
+        for name in ["INT", "TERM", "KILL"] {
+            let rowproof = load(&pair, table, values).await;
+            let (before, undo) = (contents(&pair.target, "c.t").await, rowproof.path("undo.sql"));
+            let mut blocker = pair.target.conn().await;
+            blocker.query_drop(format!("BEGIN; SELECT * FROM c.t WHERE id = {held} FOR UPDATE")).await.unwrap();
+            let child = rowproof.command(&[&APPLY[..], &["--undo-sql", &undo]].concat()).spawn().unwrap();
+            eventually("some rows are repaired", async || contents(&pair.target, "c.t").await != before).await;
+            let outcome = signal(child, name).await;
+            if name != "KILL" {
+                outcome.refuses(&["stopped by a signal", "undo.sql undoes what it did"]);
+            }
+            blocker.query_drop("ROLLBACK").await.unwrap();
+            until_idle(&pair.target).await;
+            for _ in 0..2 {
+                run_script(&pair.target, &undo).await;
+                assert_eq!(contents(&pair.target, "c.t").await, before, "{table} after SIG{name}");
+            }
+            apply(&rowproof, &[]).await.exits(0);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_full_disk() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    for engine in ["MyISAM", "InnoDB"] {
+        let table = format!("(id INT PRIMARY KEY, s TEXT) ENGINE = {engine}");
+        let rowproof = load(&pair, &table, ["seq + 300, 'new'", "seq, REPEAT('old', 1500)"]).await;
+        let (before, undo) = (contents(&pair.target, "c.t").await, rowproof.path("undo.sql"));
+        // Left out of the comparison, the wide column is in no other file.
+        let repair = rowproof.command(&[&APPLY[..], &["--undo-sql", &undo, "--ignore-column=c.t.s"]].concat());
+        let (repair, mut limited) = (repair.as_std(), tokio::process::Command::new("bash"));
+        // With the signal ignored, a write past the limit fails as on a full disk.
+        limited
+            .args(["-c", "trap '' XFSZ; ulimit -f 1200; exec \"$@\"", "-"])
+            .arg(repair.get_program())
+            .args(repair.get_args());
+        limited.envs(repair.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let child = limited.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped()).spawn().unwrap();
+        Outcome::of(child).await.refuses(&["cannot write", "undoes what it did"]);
+        assert_ne!(contents(&pair.target, "c.t").await, before);
+        run_script(&pair.target, &undo).await;
+        assert_eq!(contents(&pair.target, "c.t").await, before);
+    }
+}
+
+#[tokio::test]
+async fn values_that_the_target_rounds_or_that_are_not_compared() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    let table =
+        |scale: u8| format!("CREATE DATABASE c; CREATE TABLE c.t (id INT, d DECIMAL(9, {scale}), s TEXT, memo TEXT)");
+    pair.source
+        .run(&format!(
+            "{}; INSERT INTO c.t VALUES (1, 1.234, 'a', 'm'), (2, 2.345, 'b', 'm'), (3, 3, '', 'm')",
+            table(3)
+        ))
+        .await;
+    let rows = "(1, 9, '', 'x'), (3, 3, '', 'y'), (3, 4, 'twin\\nrow', 'z'), (4, 4, '', 'p'), (4, 4, '', 'p'), (1, 9, '', 'w'), (3, 3, '', 'v'), (5, 5, '', 'q')";
+    pair.target.run(&format!("{}; INSERT INTO c.t VALUES {rows}", table(1))).await;
+    let (rowproof, before) = (Rowproof::new(&pair), contents(&pair.target, "c.t").await);
+    let rules = ["--key=c.t=id", "--ignore-column=c.t.memo", "--empty-as-null", "--no-structure"];
+    rowproof.check(&[&AT_REST[..], &rules].concat()).await.exits(1);
+    let undo = rowproof.path("undo.sql");
+    assert_eq!(apply(&rowproof, &["--undo-sql", &undo]).await.exits(1).counts("c.t"), [0, 0, 2]);
+    run_script(&pair.target, &undo).await;
+    assert_eq!(contents(&pair.target, "c.t").await, before);
+}

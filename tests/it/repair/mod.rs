@@ -1,0 +1,10 @@
+//! A repair does no harm, can be undone at any instant, and finishes the job.
+
+mod finish;
+mod interrupted;
+mod postgres;
+mod random;
+mod relay;
+mod rig;
+mod topology;
+mod triggers;
