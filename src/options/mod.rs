@@ -33,6 +33,9 @@ impl Options {
                 options.offer(spec, values.cloned().collect(), format!("--{}", spec.name));
             }
         }
+        if options.list("target").windows(2).any(|pair| pair[0] != pair[1]) {
+            bail!("--target is given more than once, and a run has one target. Run rowproof for each");
+        }
         let mut file = matches.get_one::<String>("config").cloned();
         for (variable, value) in std::env::vars_os() {
             let variable = variable.to_string_lossy();

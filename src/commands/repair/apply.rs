@@ -45,6 +45,8 @@ pub async fn run(mut options: Options, store: Store, run: Run) -> Result<u8> {
     let (audience, relay) = route(&options, &preflight, &mut account).await?;
     let mut report = Report::begin(&preflight.settings, options.text("label"));
     (report.only_failed, report.redacted) = (Some(run.report.run.clone()), options.switch("redact")?);
+    // What a sample or a count did not look at is no better known after its repair.
+    (report.scope, report.sample_percent) = (run.report.scope.clone(), run.report.sample_percent);
     let mut fresh = find_again(preflight, &tables).await?;
     let checker = fresh.checker.clone();
     let status = async {
@@ -171,7 +173,7 @@ async fn check_again(
     mut tables: Tables,
     refusals: HashMap<TableName, String>,
 ) -> Result<Report> {
-    let Fresh { checker, survey, .. } = fresh;
+    let Fresh { checker, mut survey, .. } = fresh;
     let _claim = store.claim(&repair.report.run)?;
     let is_surveyed = |name: &TableName| survey.jobs.iter().any(|job| job.name == *name);
     let others: Tables = tables.extract_if(.., |name, _| !is_surveyed(name)).collect();
@@ -181,8 +183,14 @@ async fn check_again(
     let from = recorder.begin(&survey, false);
     // A table that is gone, or is left out now, is no better for it.
     for (name, state) in others {
-        let report = state.report.filter(|report| report.differing() > 0 || report.verdict == Verdict::Undecided);
-        report.into_iter().for_each(|report| recorder.carry(&name, report));
+        if let Some(report) =
+            state.report.filter(|report| report.differing() > 0 || report.verdict == Verdict::Undecided)
+        {
+            recorder.carry(&name, report);
+            survey
+                .blind_spots
+                .push(TableResult { skipped: Some("the repair left it out".into()), ..TableResult::of(&name, &name) });
+        }
     }
     let ended = tokio::select! {
         ended = checker.run(survey, from, false, Arc::new(Explained(recorder.clone(), refusals))) => ended.err().map(|error| error.message),

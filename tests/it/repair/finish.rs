@@ -37,13 +37,14 @@ async fn structure_gets_a_note_and_a_table_that_is_left_out_stays_open() {
     pair.target.run_unlogged("DROP INDEX by_n ON shop.t; DROP VIEW shop.v; INSERT INTO shop.u VALUES (1)").await;
     let rowproof = Rowproof::new(&pair);
     let script = rowproof.path("repair.sql");
-    rowproof.check(&["--repair-sql", &script]).await.exits(1);
+    builtin(&rowproof, &["--repair-sql", &script]).await.exits(1);
     let printed = rowproof.run(&["repair"]).await.exits(0).stdout;
     let applied = apply(&rowproof, &["--exclude=shop.u"]).await.exits(1);
     assert_eq!(applied.counts("shop.u"), [0, 1, 0]);
     for text in [std::fs::read_to_string(script).unwrap(), printed, applied.json()["notes"].to_string()] {
         assert!(text.contains("By hand, create the index by_n") && text.contains("create the view v"), "{text}");
     }
+    assert_eq!(rowproof.run(&["compare"]).await.exits(1).table("shop.u")["verdict"], "skipped");
 }
 
 #[tokio::test]
