@@ -27,7 +27,7 @@ impl Checker {
                     source: Some(format!("values up to {greatest} are in use")),
                     target: Some(format!("the next value is {}", now.next)),
                     waived: self.selection.waives(&job.name, counter.kind(), column),
-                    advance: now.advance(greatest),
+                    advance: now.advance(greatest, plan.twin(counter)),
                 });
             }
         }
@@ -43,8 +43,7 @@ impl Checker {
     ) -> Result<Option<i128>> {
         let table = &plan.target.table;
         let field = plan.target.fields.iter().position(|field| field.column == counter.column);
-        let is_its_twin = |twin: &&Counter| Some(twin.column) == field.map(|field| plan.source.fields[field].column);
-        if let Some(twin) = plan.source.table.counters.iter().find(is_its_twin).filter(|_| counter.is_sequence) {
+        if let Some(twin) = plan.twin(counter).filter(|_| counter.is_sequence) {
             let leads = |index: &Index| index.walkable && index.parts[0].column == Some(counter.column);
             let is_costly = table.estimated_rows > MOST_ROWS_SCANNED && !table.indexes.iter().any(leads);
             // A value beyond both counters, such as a placeholder's, is as much in the source's way.

@@ -160,11 +160,6 @@ pub trait Dialect: Send + Sync {
         None
     }
 
-    /// How to take a trigger out of a repair's way, and put it back.
-    fn without_trigger(&self, _table: &TableName, _trigger: &str) -> String {
-        String::new()
-    }
-
     /// Together they change no row unless the step's row still holds what was seen.
     fn statements(&self, view: &View, step: &Step) -> Vec<String>;
 

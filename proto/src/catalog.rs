@@ -103,8 +103,10 @@ pub struct Table {
     /// The unique and exclusion constraints that are turned off along with those.
     pub deferrable: Vec<String>,
     pub counters: Vec<Counter>,
-    /// What of it the source keeps from the target on purpose.
+    /// What of it the link does not carry, on purpose.
     pub withheld: Withheld,
+    /// The most bytes and rows that it holds, if a further row pushes the oldest out.
+    pub capacity: Option<[u64; 2]>,
     /// The extension or replication tool that it belongs to. Each server's rows are then its own.
     pub owner: Option<String>,
     /// Changes when the table is rebuilt or another takes its name.
@@ -136,6 +138,8 @@ pub struct Trigger {
     /// The difference whose repair fires it.
     pub fired_by: DiffKind,
     pub effect: Effect,
+    /// How to take it out of a repair's way, and put it back.
+    pub remedy: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -155,6 +159,14 @@ pub struct Withheld {
     pub columns: Vec<String>,
     /// The differences that come of writes which are not sent.
     pub kinds: Vec<DiffKind>,
+    /// Why those are not repaired.
+    pub why: String,
+}
+
+impl Withheld {
+    pub fn all(why: &str) -> Self {
+        Self { kinds: DiffKind::ALL.to_vec(), why: why.into(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -212,7 +224,7 @@ pub struct Counter {
     /// It is an object of its own, which writes to the table do not move on.
     #[serde(default)]
     pub is_sequence: bool,
-    /// That object, if it counts upwards, and the furthest that it can be moved.
+    /// That object, if it only ever counts upwards, and the furthest that it can be moved.
     #[serde(default)]
     pub limit: Option<Advance>,
 }
@@ -228,9 +240,12 @@ impl Counter {
     pub const KINDS: [&str; 2] = ["auto_increment", "sequence"];
 
     /// `None` for a counter that needs no moving, and for a value that it could never hand out.
-    pub fn advance(&self, past: i128) -> Option<Advance> {
-        let limit = self.limit.clone().filter(|limit| (self.next..=limit.past.into()).contains(&past))?;
-        Some(Advance { past: past.try_into().ok()?, ..limit })
+    /// `twin` is the source's counter for the same column.
+    pub fn advance(&self, past: i128, twin: Option<&Self>) -> Option<Advance> {
+        let limit = self.limit.clone()?;
+        // A value that far out, which the source never handed out, is a placeholder's. To pass it would use the counter up.
+        let past = twin.filter(|_| past > i128::from(limit.past / 2)).map_or(past, |twin| past.min(twin.next - 1));
+        (self.next..=limit.past.into()).contains(&past).then_some(Advance { past: past.try_into().ok()?, ..limit })
     }
 
     pub fn kind(&self) -> &'static str {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use uuid::Uuid;
 
-use crate::{Column, Hashing, Kind, Leniency, RowHasher, Table, TableName, Value, uuid_spellings};
+use crate::{Column, Counter, Hashing, Kind, Leniency, RowHasher, Table, TableName, Value, uuid_spellings};
 
 /// A compared column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +116,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The source's counter for the column that this one of the target's numbers.
+    pub fn twin(&self, counter: &Counter) -> Option<&Counter> {
+        let field = self.target.fields.iter().position(|field| field.column == counter.column)?;
+        self.source.table.counters.iter().find(|twin| twin.column == self.source.fields[field].column)
+    }
+
     pub fn name(&self) -> &TableName {
         &self.source.table.name
     }

@@ -108,7 +108,7 @@ impl Script {
 
     pub fn table(&mut self, Found { name, rows, structure, unsettled }: Found<'_>) -> Result<()> {
         let (dialect, mut rows) = (self.audience.dialect, rows.filter(|(_, diffs)| !diffs.is_empty()));
-        let obstacle = rows.map(|(plan, diffs)| obstacle(plan, diffs, dialect)).transpose()?.flatten();
+        let obstacle = rows.map(|(plan, diffs)| obstacle(plan, diffs)).transpose()?.flatten();
         let (advances, by_hand) = (advances(rows, structure)?, by_hand(&name, structure));
         if rows.is_none() && advances.is_empty() && by_hand.is_empty() {
             return Ok(());

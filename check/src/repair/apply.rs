@@ -65,7 +65,7 @@ impl<'a> Mender<'a> {
         if let Some(relay) = &self.relay {
             return Ok(relay.admit(plan).err().map(|error| error.message));
         }
-        let (table, obstacle) = (&plan.target.table, obstacle(plan, diffs, self.checker.link.target.dialect())?);
+        let (table, obstacle) = (&plan.target.table, obstacle(plan, diffs)?);
         if obstacle.is_some() || table.triggers.is_empty() || table.lacks_snapshots {
             return Ok(obstacle);
         }

@@ -58,7 +58,7 @@ impl Footing {
                 return refuse(&format!("{link}, so a repair would undo the target's newer writes. {SWAP}"));
             } else if self.script.local.is_empty() {
                 return refuse(&format!(
-                    "{link}, and would get every write. Mend the rows by hand, or stop that first"
+                    "{link}, and would get every write. Mend the rows by hand, or drop that subscription first"
                 ));
             } else if logged == Some(true) {
                 return refuse(&format!("{link}, and would get a logged write. Leave out --repair-binlog"));

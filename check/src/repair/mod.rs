@@ -11,7 +11,7 @@ mod write;
 pub use apply::{Mender, Undo};
 use comparator::{Claims, Move};
 pub use footing::Footing;
-use proto::{DiffKind, Plan, Result, RowDiff, Step, View};
+use proto::{DiffKind, Plan, Result, RowDiff, Step, View, Withheld};
 pub use rest::{advances, by_hand};
 pub use triggers::obstacle;
 
@@ -34,7 +34,8 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
     if inserts_first(plan) {
         kinds.reverse();
     }
-    for kind in kinds.into_iter().filter(|kind| !plan.source.table.withheld.kinds.contains(kind)) {
+    let spared = spared(plan);
+    for kind in kinds.into_iter().filter(|kind| spared.iter().all(|spared| !spared.kinds.contains(kind))) {
         // Only the updates that touch a unique index need ordering, and of those only a few bytes are kept.
         let (mut claims, mut places) = (Vec::new(), Vec::new());
         let mut cursor = Cursor::new(0..diffs.end());
@@ -81,9 +82,7 @@ fn inserts_first(plan: &Plan) -> bool {
 pub fn warnings(plan: &Plan) -> Vec<String> {
     let table = &plan.target.table;
     let left_out: Vec<&str> = uncompared(&plan.target).into_iter().map(|at| table.columns[at].name.as_str()).collect();
-    let spared: Vec<&str> = plan.source.table.withheld.kinds.iter().map(|kind| kind.name()).collect();
     let warnings = [
-        (!spared.is_empty(), format!("keeps its {} rows, as such writes are not published", spared.join(" and "))),
         (!table.triggers.is_empty(), format!("has triggers, which a repair fires: {}", table.triggers.join(", "))),
         (table.hides_triggers, "may have triggers, which a repair fires; the account may not list them".into()),
         (
@@ -92,7 +91,27 @@ pub fn warnings(plan: &Plan) -> Vec<String> {
         ),
         (!left_out.is_empty(), format!("has columns that an inserted row gets defaults for: {}", left_out.join(", "))),
     ];
-    warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| format!("{} {warning}", table.name)).collect()
+    let kept = spared(plan).into_iter().map(|Withheld { kinds, why, .. }| {
+        let kinds: Vec<&str> = kinds.iter().map(|kind| kind.name()).collect();
+        format!("gets no repair of {} rows: {why}", kinds.join(" or "))
+    });
+    let warnings = warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| warning);
+    kept.chain(warnings).map(|warning| format!("{} {warning}", table.name)).collect()
+}
+
+/// The kinds of difference that are left as they are.
+fn spared(plan: &Plan) -> Vec<Withheld> {
+    let (source, target) = (&plan.source.table, &plan.target.table);
+    let needed = source.capacity.unwrap_or([u64::MAX; 2]);
+    let overflows = target.capacity.is_some_and(|room| room.iter().zip(needed).any(|(room, needed)| *room < needed));
+    let why = "it is capped below the source, so each would push another out for good";
+    let pushed_out = overflows.then(|| Withheld { kinds: vec![DiffKind::Missing], ..Withheld::all(why) });
+    [&source.withheld, &target.withheld]
+        .into_iter()
+        .filter(|withheld| !withheld.kinds.is_empty())
+        .cloned()
+        .chain(pushed_out)
+        .collect()
 }
 
 /// The positions of the columns that hold data and are not compared.

@@ -1,6 +1,7 @@
 //! With no fence, a row is repaired once it has been still for `--max-lag`. The log can show that it already has been.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,7 +11,11 @@ use proto::{Event, Key, Plan, Position, Result, TableName};
 use crate::proof::contents;
 use crate::{Checker, Job};
 
-/// Each table's last write, with its row if the log names one that is still there.
+/// Past this many written rows, the source is not idle.
+const MOST_ROWS: usize = 1_000_000;
+
+/// Each table's last write, with its row if that is still there and had no other. One that was written twice may be back
+/// at a value which the target has had all along.
 type Newest = HashMap<TableName, (Position, Option<Key>)>;
 
 impl Checker {
@@ -58,15 +63,16 @@ impl Checker {
         let interests: Interests = Arc::new(move |table| Some((views.get(table)?.clone(), Detail::Keys)));
         let (end, mut reader, mut newest) =
             (self.fence.end().await?, log.read(Some(&from), interests).await?, Newest::new());
-        loop {
+        let (hasher, mut written) = (RandomState::new(), HashSet::new());
+        while written.len() < MOST_ROWS {
             let batch = reader.next().await?;
             for (position, event) in batch.events {
                 match event {
                     Event::Rows(table, changes) => {
-                        newest.insert(
-                            TableName::clone(&table),
-                            (position, changes.last().and_then(|change| change.new.clone())),
-                        );
+                        for change in changes {
+                            let is_first = written.insert(hasher.hash_one((&table, change.keys().last())));
+                            newest.insert(TableName::clone(&table), (position, change.new.filter(|_| is_first)));
+                        }
                     }
                     Event::Opaque(affected, _) | Event::Schema(affected) => {
                         newest.extend(
@@ -82,5 +88,6 @@ impl Checker {
                 return Ok(Some(newest));
             }
         }
+        Ok(None)
     }
 }

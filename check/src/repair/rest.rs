@@ -19,7 +19,7 @@ pub fn advances(rows: Option<(&Plan, &Spool<RowDiff>)>, structure: &[StructureDi
             let Some(at) = plan.target.fields.iter().position(|field| field.column == counter.column) else { continue };
             for diff in diffs.iter() {
                 let value = diff?.source.and_then(|values| values[at].shown()?.parse().ok());
-                value.and_then(|value| counter.advance(value)).into_iter().for_each(&mut note);
+                value.and_then(|value| counter.advance(value, plan.twin(counter))).into_iter().for_each(&mut note);
             }
         }
     }

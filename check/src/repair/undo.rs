@@ -31,8 +31,11 @@ impl<'a> Inverter<'a> {
         if diff.kind() != DiffKind::Missing && old.is_empty() {
             return Err(ErrorKind::Query.because("target: a row changed while it was being repaired. Repair again"));
         }
-        let Some(wanted) = &diff.source else { return self.reinsert(diff, &old, before, after) };
+        let Some(wanted) = &diff.source else { return self.recount(diff, &old, before, after) };
         let written = after.map(|after| self.written(diff, after)).transpose()?;
+        if self.view.keyless && after.is_some() {
+            return self.recount(diff, &[], before, after);
+        }
         let now = written.map_or(&wanted[..], |row| &row.values[..compared]);
         let is_gone = |row: &&&Row| after.is_some_and(|after| after.iter().all(|left| left.values != row.values));
         let Some(old) = old.iter().find(is_gone).or(old.first()) else {
@@ -82,8 +85,8 @@ impl<'a> Inverter<'a> {
         fields.map(value).collect()
     }
 
-    /// `old` are the rows of `before` among which the step deletes.
-    fn reinsert(&self, diff: &RowDiff, old: &[&Row], before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
+    /// Gives each stored form of a row its old number of copies. `old` are the rows among which the step deletes.
+    fn recount(&self, diff: &RowDiff, old: &[&Row], before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
         let (fields, compared) = (&self.wide.fields, self.view.fields.len());
         // The key's columns lead, and each column comes once.
         let as_stored =
@@ -99,30 +102,31 @@ impl<'a> Inverter<'a> {
             key_len,
             ..self.view.clone()
         };
-        let form = |row: &Row| Key(order.iter().map(|&at| row.values[at].clone()).collect());
-        let mut forms = BTreeMap::<Key, u64>::new();
-        old.iter().for_each(|row| *forms.entry(form(row)).or_default() += 1);
-        if forms.len() > 1 && after.is_none() {
-            return Err(ErrorKind::Query.because(
-                "rows that compare as equal are stored differently, so no undo could tell which is deleted. Delete it by hand",
-            ));
+        let values = |row: &Row| -> Vec<Value> { order.iter().map(|&at| row.values[at].clone()).collect() };
+        let statements = |values: Vec<Value>, wanted: u64, held: u64| {
+            let mut row = RowDiff::of_copies(Key(values), wanted, held);
+            row.key.0.truncate(key_len);
+            self.dialect.statements(&view, &Step::Mend(row))
+        };
+        let Some(after) = after.filter(|_| keyless) else {
+            let stored = values(old[0]);
+            if old.iter().any(|row| spelt(&values(row)) != spelt(&stored)) {
+                return Err(ErrorKind::Query.because(
+                    "rows that compare as equal are stored differently, so no undo could tell which is deleted. Delete it by hand",
+                ));
+            }
+            // With no key, earlier steps may have deleted other copies since `before`.
+            let had = if self.view.keyless { diff.held } else { old.len() as u64 };
+            return Ok(statements(stored, had, had.saturating_sub(diff.copies)));
+        };
+        let mut forms = BTreeMap::<Key, (Vec<Value>, [u64; 2])>::new();
+        for (when, rows) in [before, after].into_iter().enumerate() {
+            for stored in rows.iter().filter(|row| row.values.starts_with(&diff.key.0)).map(values) {
+                forms.entry(spelt(&stored)).or_insert((stored, [0, 0])).1[when] += 1;
+            }
         }
-        let deleted = |(stored, count): (Key, u64)| {
-            let held = match after.filter(|_| keyless) {
-                Some(after) => {
-                    after.iter().filter(|row| row.values.starts_with(&diff.key.0) && form(row) == stored).count() as u64
-                }
-                // Earlier steps may have deleted other copies since `before`.
-                None if self.view.keyless => return Some((stored, diff.copies, diff.inverse().held)),
-                None => count.saturating_sub(diff.copies),
-            };
-            (held < count).then(|| (stored, count - held, held))
-        };
-        let insert = |(Key(values), copies, held): (Key, u64, u64)| {
-            let row = RowDiff::new(Key(values[..key_len].to_vec()), Some(values), None);
-            self.dialect.statements(&view, &Step::Mend(RowDiff { copies, held, ..row }))
-        };
-        Ok(forms.into_iter().filter_map(deleted).flat_map(insert).collect())
+        let changed = forms.into_values().filter(|(_, [had, has])| had != has);
+        Ok(changed.flat_map(|(stored, [had, has])| statements(stored, had, has)).collect())
     }
 
     /// Whether other rows have the step's key. What it does to which of them then shows only just before and after it.
@@ -135,4 +139,12 @@ impl<'a> Inverter<'a> {
 pub fn holds(row: &Row, diff: &RowDiff, values: Option<&[Value]>) -> bool {
     let is_same = |(at, (held, value)): (usize, (&Value, &Value))| held == value || diff.moving.contains(&at);
     values.is_some_and(|values| row.values.iter().zip(values).enumerate().all(is_same))
+}
+
+/// Tells JSON texts apart that mean the same.
+fn spelt(values: &[Value]) -> Key {
+    Key(values
+        .iter()
+        .map(|value| if let Value::Json(json) = value { Value::Text(json.text().into()) } else { value.clone() })
+        .collect())
 }

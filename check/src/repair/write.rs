@@ -46,7 +46,7 @@ impl Mender<'_> {
             return Ok(End::Done);
         }
         let after = writer.rows(&inverter.wide, &keys, false).await?;
-        let obstructed = |deed: &str| Ok(End::Obstructed(triggers::witnessed(table, deed, dialect)));
+        let obstructed = |deed: &str| Ok(End::Obstructed(triggers::witnessed(table, deed)));
         let is_stored =
             |diff: &RowDiff| diff.source.is_none() || after.iter().any(|row| holds(row, diff, diff.source.as_deref()));
         if table.effect_of(&DiffKind::ALL) > Effect::None && !done.iter().map(|step| step.diff()).all(is_stored) {

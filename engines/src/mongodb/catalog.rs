@@ -121,7 +121,11 @@ async fn table(
     let document = Column { declared: "document".into(), kind: Some(Kind::Bytes), ..Column::default() };
     let parts = vec![IndexPart { column: Some(0), prefix: None }];
     let uuid = entry.get_document("info").and_then(|info| info.get_binary("uuid"));
+    let cap = |name: &str| {
+        options(&entry)?.get(name).ok()?.and_then(number).filter(|most| *most > 0.0).map(|most| most as u64)
+    };
     Ok(Some(Table {
+        capacity: cap("size").map(|bytes| [bytes, cap("max").unwrap_or(u64::MAX)]),
         columns: vec![id, document],
         indexes: vec![Index { name: "_id_".into(), unique: true, walkable: true, is_clustered: false, parts }],
         estimated_rows,

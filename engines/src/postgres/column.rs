@@ -145,6 +145,11 @@ impl Codec {
         if self.is_padded { self.name.clone() } else { self.select() }
     }
 
+    /// Its value is what `fetch` prints, with the scale, sign, spacing or padding that comparing ignores.
+    pub fn is_as_printed(&self) -> bool {
+        self.field.is_verbatim && (self.is_padded || matches!(self.base, Base::Numeric | Base::Float | Base::Json))
+    }
+
     fn unpadded<'a>(&self, cell: Option<&'a str>) -> Option<&'a str> {
         cell.map(|text| if self.is_padded { text.trim_end_matches(' ') } else { text })
     }
@@ -167,9 +172,11 @@ impl Codec {
 
     /// The canonical value of what `fetch` returned.
     pub fn read(&self, cell: Option<&str>) -> Value {
+        if let Some(text) = cell.filter(|_| self.is_as_printed()) {
+            return Value::Text(text.into());
+        }
         let Some(text) = self.unpadded(cell) else { return Value::Null };
         let value = match self.base.kind() {
-            Kind::Decimal if self.field.is_verbatim && self.base == Base::Numeric => Value::Text(text.into()),
             Kind::Integer | Kind::Decimal => Value::number(text),
             Kind::Float => text.parse().map_or_else(|_| Value::Text(text.into()), Value::float),
             Kind::Boolean => Value::Text(is_true(text).to_string()),

@@ -54,7 +54,9 @@ async fn is_clone(standby: &Server, target: &Server) -> Result<bool> {
 /// `is_replica` is whether the target is one of the source.
 pub async fn backflow(source: &Server, target: &Server, leads: &[Arc<dyn Lead>], is_replica: bool) -> Result<Backflow> {
     if leads.iter().any(|lead| lead.route() == Route::FromTarget) {
-        return Ok(Backflow::Yes);
+        // Two subscribers of each other may each publish tables of its own.
+        let is_apart = is_replica && !source.is_standby() && !super::feed::overlap(source, target).await?;
+        return Ok(if is_apart { Backflow::No } else { Backflow::Yes });
     } else if source.version() < 10 || target.version() < 10 {
         return Ok(Backflow::No);
     }

@@ -129,6 +129,14 @@ pub fn holds(codec: &Codec, value: &Value) -> String {
     let is_printed =
         matches!(codec.base, Base::Text | Base::Stringlike | Base::Interval | Base::Numerics | Base::Other);
     match place(codec, value) {
+        _ if codec.is_as_printed() && *value != Value::Null => {
+            format!(
+                "({} IS NOT NULL AND concat({}) COLLATE \"C\" = {})",
+                codec.name,
+                codec.fetch(),
+                text(&value.to_string())
+            )
+        }
         Place::At(literal)
             if is_printed && *value != Value::Null && !is_joined(codec) && codec.field.kind != Kind::Uuid =>
         {

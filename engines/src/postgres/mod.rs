@@ -6,6 +6,7 @@ mod column;
 mod connector;
 mod digest;
 mod error;
+mod feed;
 mod guard;
 mod lead;
 mod literal;
@@ -38,10 +39,9 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let (source, target) = tokio::try_join!(Server::connect(source, manners), Server::connect(target, manners))?;
     source.spell_like(&target);
     target.spell_like(&source);
-    source
-        .publish_by(topology::subscriptions(&target).await?.into_iter().flat_map(|known| known.publications).collect());
     let (from, to) = tokio::try_join!(as_source(&source), as_target(&target))?;
     let subscriber = Subscriber::find(&source, &target).await?;
+    feed::assign(&source, &target, subscriber.as_ref()).await?;
     let is_downstream = subscriber.as_ref().is_some_and(|subscriber| subscriber.is_fed_by_source_alone);
     let replica = match (&from.clock, subscriber) {
         (Err(why), _) => Err(why.clone()),

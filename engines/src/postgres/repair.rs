@@ -1,6 +1,6 @@
 //! Repair statements.
 
-use proto::{Advance, DiffKind, RowDiff, Span, Step, TableName, Value, View};
+use proto::{Advance, DiffKind, RowDiff, Span, Step, Value, View};
 
 use super::column::Codec;
 use super::connector::PRINTING;
@@ -50,14 +50,6 @@ impl Dialect for PostgresDialect {
         let name = quote::table(sequence);
         let is_behind = format!("last_value < {past} OR (last_value = {past} AND NOT is_called)");
         Some(format!("SELECT setval({}, {past}) FROM {name} WHERE {is_behind}", quote::text(&name)))
-    }
-
-    fn without_trigger(&self, table: &TableName, trigger: &str) -> String {
-        let (table, trigger) = (quote::table(table), ident(trigger));
-        format!(
-            "On the target, run `ALTER TABLE {table} ENABLE TRIGGER {trigger};`, which keeps it from firing for replication \
-             and repairs, repair, and set it back to ENABLE ALWAYS or ENABLE REPLICA"
-        )
     }
 
     fn log_name(&self) -> &'static str {

@@ -9,6 +9,7 @@ use tokio_postgres::SimpleQueryRow;
 use super::catalog::Spelling;
 use super::column::{Codec, is_true};
 use super::connector::{Connector, PROCESS};
+use super::feed::Feed;
 use super::pool::{Pool, Session};
 use super::repair::PostgresDialect;
 use super::snapshot::{self, PostgresSnapshot};
@@ -35,8 +36,7 @@ pub struct Server {
     pub probe: String,
     identity: Identity,
     spelling: OnceLock<Spelling>,
-    /// The publications that the target subscribes to, on the source.
-    audience: OnceLock<Vec<String>>,
+    feed: OnceLock<Feed>,
 }
 
 impl Server {
@@ -61,7 +61,7 @@ impl Server {
                 false => "each transaction makes its own settings",
             },
         };
-        Ok(Arc::new(Self { pool, probe, identity, spelling: OnceLock::new(), audience: OnceLock::new() }))
+        Ok(Arc::new(Self { pool, probe, identity, spelling: OnceLock::new(), feed: OnceLock::new() }))
     }
 
     pub fn address(&self) -> &Address {
@@ -93,13 +93,13 @@ impl Server {
         self.spelling.get_or_init(|| Spelling::between(self.version(), other.version()));
     }
 
-    /// Makes its catalog tell what these publications withhold.
-    pub fn publish_by(&self, publications: Vec<String>) {
-        self.audience.get_or_init(|| publications);
+    /// Makes its catalog tell what the link withholds.
+    pub fn take_part(&self, feed: Feed) {
+        self.feed.get_or_init(|| feed);
     }
 
-    pub fn audience(&self) -> &[String] {
-        self.audience.get().map_or(&[], Vec::as_slice)
+    pub fn feed(&self) -> Option<&Feed> {
+        self.feed.get()
     }
 
     pub fn spelling(&self) -> Spelling {

@@ -45,6 +45,10 @@ impl Subscriber {
         Ok((!slots.is_empty()).then(|| Self { source, target, slots: Mutex::new(slots), is_fed_by_source_alone }))
     }
 
+    pub fn reads(&self, slot: &str) -> bool {
+        lock(&self.slots).contains_key(slot)
+    }
+
     async fn of_slot(&self, slot: &str, subscription: &Subscription, wanted: u64) -> Result<Progress> {
         let foreign = || {
             let name = &subscription.name;

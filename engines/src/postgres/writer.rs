@@ -66,7 +66,10 @@ impl Writer for PostgresWriter {
     }
 
     async fn rehearse(&mut self, statements: &[String], view: &View, keys: &[Key]) -> Result<Option<Vec<Row>>> {
-        self.session.run(&format!("SAVEPOINT rowproof; {}", statements.join("; "))).await?;
+        // A deferred trigger would otherwise fire unseen, at the commit.
+        self.session
+            .run(&format!("SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT rowproof; {}", statements.join("; ")))
+            .await?;
         let rows = self.rows(view, keys, false).await?;
         self.session.run("ROLLBACK TO SAVEPOINT rowproof").await?;
         Ok((Some(self.writes_outside(view).await?) == self.earlier).then_some(rows))

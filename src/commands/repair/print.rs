@@ -22,9 +22,11 @@ pub async fn run(mut options: Options, store: &Store, run: &Run) -> Result<u8> {
     };
     if run.report.scope != Scope::Count.name() && tables.values().all(has_rows) {
         let footing = footing(&options, run).await?;
-        if run.report.fence == FenceChoice::Replica.name()
-            || !footing.as_ref().is_some_and(|footing| footing.needs_fence)
-        {
+        // An earlier release knew neither what triggers do, nor what a publication withholds.
+        let is_current = |footing: &Footing| {
+            run.footing.is_some() && (!footing.needs_fence || run.report.fence == FenceChoice::Replica.name())
+        };
+        if footing.as_ref().is_none_or(is_current) {
             return from_store(&options, run, &tables, footing);
         }
     }

@@ -68,9 +68,29 @@ async fn mongodb_waits_only_while_something_may_be_pending() {
     }
     // The target has nothing that came after this write, so a task may still bring it.
     set.run("c", insert(3)).await;
+    // A document that is back at its old value shows nothing.
+    for change in ["$set", "$unset"] {
+        set.run("c", doc! { "update": "t", "updates": [{ "q": { "_id": 2 }, "u": { change: { "lock": true } } }] })
+            .await;
+    }
     let rowproof = Rowproof::between(set.url(), target.url());
     rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
     let since = std::time::Instant::now();
     rowproof.run(&["repair", "--apply", "--max-lag=3s", "--recheck-interval=10ms"]).await.exits(0);
     assert!(since.elapsed().as_secs() >= 3);
+}
+
+#[tokio::test]
+async fn a_collection_that_is_capped_below_its_source_loses_nothing() {
+    let (source, target) = tokio::join!(Mongo::standalone(&[]), Mongo::standalone(&[]));
+    for (server, most) in [(&source, 5), (&target, 3)] {
+        server.run("c", doc! { "create": "t", "capped": true, "size": 4096, "max": most }).await;
+        for id in 1..=5 {
+            server.run("c", doc! { "insert": "t", "documents": [{ "_id": id }] }).await;
+        }
+    }
+    let (rowproof, before) = (Rowproof::between(source.url(), target.url()), target.contents("c", "t").await);
+    rowproof.check(&AT_REST).await.exits(1);
+    assert!(apply(&rowproof, &[]).await.exits(1).stdout.contains("capped below the source"));
+    assert_eq!(target.contents("c", "t").await, before);
 }

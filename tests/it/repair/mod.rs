@@ -3,6 +3,7 @@
 mod finish;
 mod interrupted;
 mod postgres;
+mod publications;
 mod random;
 mod relay;
 mod rig;

@@ -40,7 +40,7 @@ async fn pglogicals_own_tables_are_left_alone() {
         server.run(&format!("CREATE EXTENSION pglogical; {PG_TABLE}")).await;
         server.run(&format!("SELECT pglogical.create_node('{name}', '{}')", server.url())).await;
     }
-    provider.run("SELECT pglogical.replication_set_add_all_tables('default', ARRAY['public'])").await;
+    provider.run("INSERT INTO t VALUES (11, 0); SELECT pglogical.replication_set_add_table('default', 't', row_filter := 'id <= 10')").await;
     subscriber
         .run(&format!("SELECT pglogical.create_subscription('sub', '{}', synchronize_data := false)", provider.url()))
         .await;
@@ -58,6 +58,7 @@ async fn pglogicals_own_tables_are_left_alone() {
     provider.run("UPDATE t SET v = 1").await;
     subscriber.until("SELECT sum(v) = 10 FROM t").await;
     subscriber.until(is_running).await;
+    assert_eq!(subscriber.value("SELECT count(*) FROM t").await, "10");
 }
 
 #[tokio::test]
@@ -126,4 +127,50 @@ async fn a_trigger_that_fires_for_replication_too() {
     target.run(refusal.split('`').nth(1).unwrap()).await;
     apply(&rowproof, &[]).await.exits(0);
     assert_same_rows(&source, &target, "public.t").await;
+}
+
+#[tokio::test]
+async fn rules_and_deferred_triggers_write_nothing_unseen() {
+    let (source, target) = twins(
+        "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE t1 PARTITION OF t DEFAULT; \
+         CREATE TABLE o AS SELECT 1 AS id; CREATE FUNCTION g() RETURNS int LANGUAGE sql AS 'DELETE FROM public.o RETURNING 1'; \
+         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'DECLARE x int; BEGIN x := public.g(); RETURN NULL; END'",
+    )
+    .await;
+    for harm in [
+        "CREATE RULE r AS ON DELETE TO t DO ALSO DELETE FROM o; ALTER TABLE t ENABLE REPLICA RULE r",
+        "CREATE CONSTRAINT TRIGGER r AFTER DELETE ON t1 INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION f(); \
+         ALTER TABLE t1 ENABLE ALWAYS TRIGGER r",
+    ] {
+        target.run(&format!("INSERT INTO t VALUES (1); {harm}")).await;
+        let rowproof = between(&source, &target);
+        rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
+        let refusal = apply(&rowproof, &[]).await.refuses(&["its triggers r", "write other rows"]).stderr;
+        target.run(refusal.split('`').nth(1).unwrap()).await;
+        apply(&rowproof, &[]).await.exits(0);
+        assert_eq!(target.value("SELECT count(*) FROM o").await, "1");
+    }
+}
+
+#[tokio::test]
+async fn the_undo_tells_equal_values_apart_and_a_placeholder_moves_no_sequence() {
+    let (source, target) = twins(
+        "CREATE TABLE bag (n numeric, j json, b jsonb); CREATE TABLE t (id serial PRIMARY KEY, f float8, r real, p bpchar)",
+    )
+    .await;
+    source.run("INSERT INTO bag (n) VALUES (1.5), (2.5), (2.5), (2.5); INSERT INTO t VALUES (2147483647), (2)").await;
+    target
+        .run(
+            r#"INSERT INTO bag (n) VALUES (1.5), (1.50), (1.500), (2.50);
+               INSERT INTO bag (j, b) VALUES ('{"a":1}', '1.0'), ('{"a": 1}', '1');
+               INSERT INTO t VALUES (1, '-0', '-0', 'a  '), (2, '-0', 0.1, 'b ')"#,
+        )
+        .await;
+    let contents = async || [printed(&target, "public.bag").await, printed(&target, "public.t").await];
+    let (rowproof, before) = (between(&source, &target), contents().await);
+    rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
+    apply(&rowproof, &["--undo-sql=undo.sql"]).await.exits(0);
+    assert!(target.run_script(rowproof.path("undo.sql")).await.status.success());
+    assert_eq!(contents().await, before);
+    assert_eq!(target.value("SELECT nextval('t_id_seq')").await, "3");
 }

@@ -8,6 +8,7 @@ use super::definitions::{self, expression};
 use super::{Reader, Tables};
 use crate::mysql::column::Base;
 use crate::mysql::digest;
+use crate::mysql::quote;
 use crate::mysql::quote::ident;
 use crate::mysql::record::Record;
 use crate::sql;
@@ -132,7 +133,12 @@ fn trigger(record: &Record) -> Trigger {
     };
     let sees_new = record.text("ACTION_TIMING") == "BEFORE" && fired_by != DiffKind::Extra;
     let effect = sql::effect(record.text("ACTION_STATEMENT"), sees_new);
-    Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect }
+    let name = ["TRIGGER_SCHEMA", "TRIGGER_NAME"].map(|column| quote::ident(record.text(column))).join(".");
+    let remedy = format!(
+        "On the target, keep what SHOW CREATE TRIGGER {name} prints, run `SET sql_log_bin = 0; DROP TRIGGER {name};`, \
+         repair, and create it again in the same way. Row-format replication fires no trigger meanwhile"
+    );
+    Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect, remedy }
 }
 
 fn table(name: TableName, record: &Record) -> Table {

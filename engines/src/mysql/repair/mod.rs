@@ -4,7 +4,7 @@ mod relay;
 mod statements;
 mod writer;
 
-use proto::{Span, Step, TableName, View};
+use proto::{Span, Step, View};
 pub use relay::StatementRelay;
 use statements::{Mending, NO_GAP_LOCKS, SETTINGS};
 pub use writer::MySqlWriter;
@@ -12,7 +12,7 @@ pub use writer::MySqlWriter;
 use super::column::Codec;
 use super::connector::INSTANCE;
 use super::query;
-use super::quote::{self, ident, list};
+use super::quote::{self, list};
 use crate::{Dialect, Frame, ScriptTarget};
 
 pub const LEAVE_GALERA: &str = "SET wsrep_on = 0";
@@ -68,13 +68,5 @@ impl Dialect for MySqlDialect {
 
     fn statements(&self, view: &View, step: &Step) -> Vec<String> {
         Mending::new(view, step.diff()).statements(step)
-    }
-
-    fn without_trigger(&self, table: &TableName, trigger: &str) -> String {
-        let name = format!("{}.{}", ident(&table.database), ident(trigger));
-        format!(
-            "On the target, keep what SHOW CREATE TRIGGER {name} prints, run `SET sql_log_bin = 0; DROP TRIGGER {name};`, \
-             repair, and create it again in the same way. Row-format replication fires no trigger meanwhile"
-        )
     }
 }

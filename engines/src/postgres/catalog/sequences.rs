@@ -15,7 +15,7 @@ const PER_QUERY: usize = 100;
 struct Sequence {
     name: TableName,
     step: i128,
-    /// `None` if it counts downwards.
+    /// `None` if it counts downwards, or cycles.
     most: Option<i64>,
     text: String,
     may_read: bool,
@@ -67,7 +67,7 @@ impl Reader<'_> {
                     kind: "sequence",
                     text,
                     count,
-                    is_rising: sequence.step > 0,
+                    is_rising: sequence.most.is_some(),
                 }));
             }
         }
@@ -103,7 +103,8 @@ impl Reader<'_> {
             let sequence = sequences.entry(oid).or_insert(Sequence {
                 name,
                 step,
-                most: (step > 0).then_some(most.and_then(|most| most.parse().ok()).unwrap_or(i64::MAX)),
+                most: (step > 0 && !options.ends_with("CYCLE"))
+                    .then_some(most.and_then(|most| most.parse().ok()).unwrap_or(i64::MAX)),
                 text,
                 may_read: is_true(&may_read),
                 columns: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::{Definition, DiffKind, Index, IndexPart, Result, RowHasher, Table, TableName, Trigger, Value};
+use proto::{Definition, DiffKind, Effect, Index, IndexPart, Result, RowHasher, Table, TableName, Trigger, Value};
 
 use super::{EXTENSION, Entry, Reader, Tables, oids};
 use crate::postgres::column::is_true;
@@ -13,6 +13,8 @@ const PAGE_BYTES: u64 = 8192;
 /// The bits of `tgtype`.
 const BEFORE: u32 = 2;
 const EVENTS: [(u32, DiffKind); 3] = [(4, DiffKind::Missing), (8, DiffKind::Extra), (16, DiffKind::Changed)];
+/// The values of `ev_type`.
+const RULE_EVENTS: [(&str, DiffKind); 3] = [("3", DiffKind::Missing), ("4", DiffKind::Extra), ("2", DiffKind::Changed)];
 
 impl Reader<'_> {
     /// With all their partitions, in whichever schema those are.
@@ -122,12 +124,36 @@ impl Reader<'_> {
             for (_, fired_by) in EVENTS.into_iter().filter(|(bit, _)| has(*bit)) {
                 // What a function in another language does shows when the repair is rehearsed.
                 let effect = sql::effect(&body, has(BEFORE) && fired_by != DiffKind::Extra);
-                table.effects.push(Trigger { name: name.clone(), fired_by, effect });
+                table.effects.push(Trigger {
+                    name: name.clone(),
+                    fired_by,
+                    effect,
+                    remedy: remedy(table, "TRIGGER", &name),
+                });
             }
             table.triggers.push(name);
         }
+        let sql = format!(
+            "SELECT ev_class, rulename, ev_type FROM pg_rewrite WHERE ev_enabled IN ('A', 'R') AND ev_class IN ({})",
+            oids(tables.keys())
+        );
+        for [oid, name, event] in self.rows(&sql).await? {
+            let fired_by = RULE_EVENTS.into_iter().find(|(code, _)| *code == event);
+            let (Some(Entry { table, .. }), Some((_, fired_by))) = (tables.get_mut(&oid), fired_by) else { continue };
+            let remedy = remedy(table, "RULE", &name);
+            table.effects.push(Trigger { name: format!("{name} (a rule)"), fired_by, effect: Effect::Writes, remedy });
+        }
         Ok(())
     }
+}
+
+fn remedy(table: &Table, kind: &str, name: &str) -> String {
+    format!(
+        "On the target, run `ALTER TABLE {} ENABLE {kind} {};`, which keeps it from firing for replication and repairs, \
+         repair, and set it back to ENABLE ALWAYS or ENABLE REPLICA",
+        quote::table(&table.name),
+        quote::ident(name)
+    )
 }
 
 /// The extension or replication tool whose own state the table holds.
@@ -160,9 +186,7 @@ pub fn fold_partitions(tables: &mut Tables) {
         }
         whole.has_side_effects |= part.has_side_effects;
         whole.deferrable.extend(part.deferrable);
-        whole
-            .effects
-            .extend(part.effects.into_iter().filter(|trigger| !whole.effects.contains(trigger)).collect::<Vec<_>>());
+        whole.effects.extend(part.effects);
         whole
             .triggers
             .extend(part.triggers.into_iter().filter(|name| !whole.triggers.contains(name)).collect::<Vec<_>>());

@@ -1,0 +1,66 @@
+//! Which publications and subscriptions make up the link.
+
+use proto::{ErrorKind, Result};
+
+use super::server::Server;
+use super::subscriber::Subscriber;
+use super::topology::{HERE, subscriptions};
+
+/// A server's part in a logical link.
+pub enum Feed {
+    /// The target subscribes to these publications of the source's.
+    Publishes(Vec<String>),
+    /// It subscribes to publications with these names, on a server that is not known.
+    MayPublish(Vec<String>),
+    /// It subscribes to these of pglogical's sets.
+    Sets(Vec<String>),
+    /// These subscriptions of the target's are to the source.
+    Receives(Vec<String>),
+}
+
+/// Tells each server its part, for its catalog.
+pub async fn assign(source: &Server, target: &Server, subscriber: Option<&Subscriber>) -> Result<()> {
+    let mut all = subscriptions(target).await?;
+    if let Some(subscriber) = subscriber {
+        all.retain(|subscription| subscriber.reads(&subscription.slot));
+        target.take_part(Feed::Receives(all.iter().map(|subscription| subscription.name.clone()).collect()));
+    }
+    let names: Vec<String> = all.into_iter().flat_map(|subscription| subscription.publications).collect();
+    let sets = if subscriber.is_none() { sets(source, target).await? } else { Vec::new() };
+    match subscriber {
+        Some(_) => source.take_part(Feed::Publishes(names)),
+        None if !sets.is_empty() => source.take_part(Feed::Sets(sets)),
+        None if !names.is_empty() && source.version() >= 10 => source.take_part(Feed::MayPublish(names)),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Those of the target's pglogical subscriptions whose slots the source has.
+async fn sets(source: &Server, target: &Server) -> Result<Vec<String>> {
+    if target.pool.rows::<1>("SELECT 1 FROM pg_extension WHERE extname = 'pglogical'").await?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let wanted = match target
+        .pool
+        .rows("SELECT sub_slot_name, unnest(sub_replication_sets) FROM pglogical.subscription")
+        .await
+    {
+        Err(error) if error.kind == ErrorKind::Query => return Ok(Vec::new()),
+        wanted => wanted?,
+    };
+    let slots =
+        source.pool.rows::<1>(&format!("SELECT slot_name FROM pg_replication_slots WHERE datoid = {HERE}")).await?;
+    Ok(wanted.into_iter().filter(|[slot, _]| slots.iter().any(|[ours]| ours == slot)).map(|[_, set]| set).collect())
+}
+
+/// Whether both subscribe to some table of one name, or to partitions of one.
+pub async fn overlap(source: &Server, target: &Server) -> Result<bool> {
+    if source.version().min(target.version()) < 12 {
+        return Ok(true);
+    }
+    let sql = "SELECT DISTINCT coalesce(pg_partition_root(srrelid), srrelid::regclass)::text FROM pg_subscription_rel";
+    let (ours, theirs) = tokio::try_join!(source.pool.rows::<1>(sql), target.pool.rows::<1>(sql))?;
+    let ours: std::collections::HashSet<_> = ours.into_iter().collect();
+    Ok(theirs.iter().any(|table| ours.contains(table)))
+}
