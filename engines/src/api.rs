@@ -126,8 +126,8 @@ pub trait Writer: Send {
 /// Repairs through replication, by writes to the source that change nothing there.
 #[async_trait]
 pub trait Relay: Send + Sync {
-    /// Writes nothing. Fails, with the remedy, if such a write could harm a server or is not allowed. Returns a warning.
-    async fn preflight(&self) -> Result<Option<String>>;
+    /// Writes nothing. Fails, with the remedy, if such a write could harm a server or is not allowed. Returns warnings.
+    async fn preflight(&self) -> Result<Vec<String>>;
 
     /// Fails, with the remedy, if this table cannot be mended so.
     fn admit(&self, plan: &Plan) -> Result<()>;

@@ -63,7 +63,15 @@ impl<'a> Mender<'a> {
     /// Why these rows cannot be repaired exactly. A table with triggers is repaired on trial; nothing is committed.
     pub async fn objection(&mut self, plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Option<String>> {
         if let Some(relay) = &self.relay {
-            return Ok(relay.admit(plan).err().map(|error| error.message));
+            let swaps = all_transactions(plan, diffs)?.iter().flatten().any(|step| step.lifts() > 0);
+            let loss = (swaps && !uncompared(&plan.target).is_empty()).then(|| {
+                format!(
+                    "{} cannot be repaired through the source: rows swap unique values, and one would lose its uncompared \
+                     columns. Leave out --via source",
+                    plan.name()
+                )
+            });
+            return Ok(relay.admit(plan).err().map(|error| error.message).or(loss));
         }
         let (table, obstacle) = (&plan.target.table, obstacle(plan, diffs)?);
         if obstacle.is_some() || table.triggers.is_empty() || table.lacks_snapshots {
@@ -125,7 +133,13 @@ impl<'a> Mender<'a> {
                 again: failed.map(|chunk| chunk.span.clone()).collect(),
                 ..Resumption::default()
             };
+            let earlier = (result.counts(), result.rows);
             (result, diffs) = self.checker.find_again(job, Some(again)).await?;
+            if self.relay.is_some() && earlier.0 == result.counts() && earlier.1 == result.rows {
+                let why = "what was sent through the source changed nothing here. A replica in between passes on only what it \
+                           changes itself, and a row that does not fit is skipped. Leave out --via source";
+                return Ok(refusal.or(Some(why.into())));
+            }
         }
         Ok(refusal)
     }

@@ -55,7 +55,12 @@ impl Footing {
                 false => "the source replicates from the target",
             };
             if self.looks_swapped || (self.unfenced.is_some() && !self.shares_group) {
-                return refuse(&format!("{link}, so a repair would undo the target's newer writes. {SWAP}"));
+                let or = if self.replicates && !self.looks_swapped {
+                    ". In a ring, give as --source the server that the target reads"
+                } else {
+                    ""
+                };
+                return refuse(&format!("{link}, so a repair would undo the target's newer writes. {SWAP}{or}"));
             } else if self.script.local.is_empty() {
                 return refuse(&format!(
                     "{link}, and would get every write. Mend the rows by hand, or drop that subscription first"

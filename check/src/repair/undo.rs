@@ -67,7 +67,7 @@ impl<'a> Inverter<'a> {
         let row = rows.clone().find(|row| holds(row, diff, diff.source.as_deref())).or_else(|| rows.next());
         row.filter(|_| is_there).ok_or_else(|| {
             ErrorKind::Query.because(
-                "target: it stores other values than it is given, where they name the row, so the write was taken back. \
+                "target: it stores other values than it is given, where they name the row, so no undo could find it. \
                  Give its columns the source's types",
             )
         })

@@ -60,7 +60,11 @@ impl Mender<'_> {
         let undo = inverses.collect::<Result<Vec<_>>>()?.concat();
         if is_rehearsed {
             match writer.rehearse(&undo, &inverter.wide, &keys).await? {
-                None => return obstructed("write other rows"),
+                None => {
+                    return obstructed(
+                        "write other rows, as a trial showed (which is rolled back, except in a MyISAM table)",
+                    );
+                }
                 Some(restored) if sorted(&restored) != sorted(&before) => {
                     return obstructed("change what an undo writes");
                 }
@@ -85,6 +89,8 @@ impl Mender<'_> {
             false => Vec::new(),
         };
         let mut writer = checker.link.target.writer(self.unlogged).await?;
+        let may_round =
+            (0..plan.target.fields.len()).any(|at| plan.source.column(at).declared != plan.target.column(at).declared);
         for step in steps.iter().flat_map(each_copy) {
             let inverse = match inverter.has_twins(&step, &before) {
                 true => inverter.inverse(
@@ -98,7 +104,16 @@ impl Mender<'_> {
             match writer.run(&dialect.statements(&plan.target, &step)).await {
                 // The row may hold just what the step would have written, and its undo would then do harm.
                 Ok(0) => (self.undo)(None)?,
-                Ok(_) => self.count(&step),
+                Ok(_) => {
+                    self.count(&step);
+                    // A rounded value is not what the undo above looks for.
+                    if may_round && step.diff().source.is_some() {
+                        let after = checker.target.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?;
+                        if !after.iter().any(|row| holds(row, step.diff(), step.diff().source.as_deref())) {
+                            (self.undo)(Some(inverter.inverse(&step, &before, Some(&after))?))?;
+                        }
+                    }
+                }
                 Err(error) => {
                     // A trigger can fail after the row is written.
                     let table = &plan.target.table;
@@ -118,7 +133,7 @@ impl Mender<'_> {
         let inverter = Inverter::new(&plan.target, checker.link.target.dialect());
         let before = checker.target.rows(&inverter.wide, &keys(steps)).await?;
         for steps in inseparable(steps) {
-            let inverses = steps.iter().rev().map(|step| inverter.inverse(step, &before, None));
+            let inverses = steps.iter().rev().map(|step| inverter.inverse(&as_sent(step), &before, None));
             (self.undo)(Some(inverses.collect::<Result<Vec<_>>>()?.concat()))?;
             match relay.send(plan, steps).await {
                 Ok(true) => steps.iter().for_each(|step| self.count(step)),
@@ -128,6 +143,16 @@ impl Mender<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// A replica keeps no lifted row: it deletes one, and inserts the source's.
+fn as_sent(step: &Step) -> Step {
+    let diff = step.diff();
+    match step {
+        Step::Mend(_) => step.clone(),
+        Step::Lift(..) => Step::Mend(RowDiff { source: None, ..diff.clone() }),
+        Step::Restore(..) => Step::Mend(RowDiff { target: None, held: 0, ..diff.clone() }),
     }
 }
 

@@ -194,6 +194,11 @@ impl Codec {
         Self { name: ident(&column.name), base, column, field, foreign, is_plain }
     }
 
+    /// It is read as its stored bytes. Some character sets have two codes for one character.
+    fn is_raw(&self) -> bool {
+        self.field.is_verbatim && self.foreign && self.base == Base::Text
+    }
+
     /// SQL whose result `read` takes.
     pub fn select(&self) -> String {
         let name = &self.name;
@@ -204,6 +209,7 @@ impl Codec {
             Base::Float => format!("{name}+0e0"),
             Base::Packed => format!("CAST({name} AS BINARY)"),
             Base::Json | Base::Uuid | Base::Inet4 | Base::Inet6 => format!("CAST({name} AS CHAR)"),
+            _ if self.is_raw() => format!("CAST({name} AS BINARY)"),
             _ if self.foreign => lossless(name),
             _ => name.clone(),
         }
@@ -264,6 +270,7 @@ impl Codec {
             Kind::Bytes => Value::Bytes(bytes),
             // MySQL 5.7 leaves the line breaks in base64 unescaped.
             Kind::Json => Value::json(text().replace('\n', "\\n")),
+            Kind::Text if self.is_raw() => return Value::Bytes(bytes),
             Kind::Text if self.foreign => from_lossless(bytes),
             Kind::Text if self.base == Base::Inet6 => {
                 Value::Text(text().parse::<Ipv6Addr>().map_or_else(|_| text().into_owned(), |ip| ip.to_string()))

@@ -17,6 +17,8 @@ pub struct Group {
     pub name: String,
     /// Tells such a copy from its original. Empty if the account may not ask.
     members: String,
+    /// Its group has one primary, and that is another member.
+    pub is_secondary: bool,
 }
 
 impl Group {
@@ -29,7 +31,7 @@ impl Group {
             let status = session.records(sql).await?;
             let value = |name: &str| status.iter().find(|record| record.at(0) == name).map_or("", |found| found.at(1));
             let (name, members) = (value("wsrep_cluster_state_uuid").into(), value("wsrep_incoming_addresses").into());
-            return Ok(Some(Self { is_galera: true, name, members }));
+            return Ok(Some(Self { is_galera: true, name, members, is_secondary: false }));
         }
         if server.is_mariadb() {
             return Ok(None);
@@ -38,10 +40,12 @@ impl Group {
         let Some(name) = name.first().map(|record| record.at(0).to_lowercase()).filter(|name| !name.is_empty()) else {
             return Ok(None);
         };
-        let sql = "SELECT MEMBER_ID FROM performance_schema.replication_group_members ORDER BY 1";
+        let sql = "SELECT * FROM performance_schema.replication_group_members ORDER BY MEMBER_ID";
         let members = session.try_records(sql).await?.unwrap_or_default();
-        let members = members.iter().map(|member| member.at(0)).collect::<Vec<_>>().join(",");
-        Ok(Some(Self { is_galera: false, name, members }))
+        let own = members.iter().find(|member| member.text("MEMBER_ID") == server.variable("server_uuid"));
+        let is_secondary = own.is_some_and(|own| own.optional("MEMBER_ROLE") == Some("SECONDARY"));
+        let members = members.iter().map(|member| member.text("MEMBER_ID")).collect::<Vec<_>>().join(",");
+        Ok(Some(Self { is_galera: false, name, members, is_secondary }))
     }
 
     pub fn has_others(&self) -> bool {

@@ -12,7 +12,7 @@ use super::group::GaleraNode;
 use super::gtid::{GtidSet, Gtids};
 use super::replica::{NativeReplica, executed};
 use super::server::Server;
-use super::topology::{Topology, has_replicas, offered};
+use super::topology::{Topology, count_replicas, offered};
 use crate::link::poll;
 use crate::{Backflow, Clock, Lead, Progress, Replica, Route};
 
@@ -91,33 +91,32 @@ pub async fn backflow(from: Side<'_>, to: Side<'_>, leads: &[Arc<dyn Lead>], is_
     if !of_source.may_replicate(source) || of_source.channels.as_ref().is_ok_and(|all| all.iter().all(is_shared)) {
         return Ok(Backflow::No);
     }
-    // Whether the source has had a transaction that the target, or the target's group, wrote.
-    let has_its_writes = match source.is_mariadb() {
+    // Whether these GTIDs have a transaction that the target, or the target's group, wrote.
+    let has_its_writes = |gtids: &str| match target.is_mariadb() {
         true => {
-            let mut gtids = Gtids::parse(&of_source.applied)
-                .0
-                .into_iter()
-                .chain(Gtids::parse(source.variable("gtid_binlog_state")).0);
-            target.variable("server_id") != source.variable("server_id")
-                && gtids.any(|gtid| gtid.server.to_string() == target.variable("server_id"))
+            let id = target.variable("server_id");
+            id != source.variable("server_id") && Gtids::parse(gtids).0.iter().any(|gtid| gtid.server.to_string() == id)
         }
         false => {
             let mut origins =
                 [target.variable("server_uuid")].into_iter().chain(of_target.group.iter().map(|group| &*group.name));
-            origins.any(|origin| !origin.is_empty() && of_source.applied.contains(origin))
+            origins.any(|origin| !origin.is_empty() && gtids.contains(origin))
         }
     };
+    let logged = async |server: &Server| match (server.has_gtids(), server.is_mariadb()) {
+        (false, _) => Ok(String::new()),
+        (true, true) => Ok(server.variable("gtid_binlog_state").to_owned()),
+        (true, false) => server.reads.value(super::clock::EXECUTED).await,
+    };
+    // A primary that has written nothing yet has left no trace on its replicas.
     let would_show = source.is_mariadb() == target.is_mariadb()
         && source.has_gtids()
-        && target.has_gtids()
-        && source.variable("server_id") != target.variable("server_id")
+        && has_its_writes(&logged(target).await?)
         && !of_target.may_replicate(target);
-    Ok(match has_its_writes {
+    Ok(match has_its_writes(&of_source.applied) || has_its_writes(&logged(source).await?) {
         // Those of a former primary are old.
         true if !is_replica && of_source.channels.is_ok() => Backflow::Yes,
-        false if would_show || (of_target.group.is_none() && has_replicas(target).await? == Some(false)) => {
-            Backflow::No
-        }
+        false if would_show || (of_target.group.is_none() && count_replicas(target).await? == Some(0)) => Backflow::No,
         _ => Backflow::Perhaps,
     })
 }

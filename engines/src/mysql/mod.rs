@@ -12,6 +12,7 @@ mod filters;
 mod grants;
 mod group;
 mod gtid;
+mod json_literal;
 mod lead;
 mod ledger;
 mod pool;

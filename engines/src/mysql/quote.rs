@@ -41,6 +41,7 @@ pub fn stored(codec: &Codec, value: &Value) -> String {
         Value::Int(_) | Value::Decimal(_) => value.to_string(),
         Value::Float(float) => format!("{:e}", float.0),
         Value::Text(string) => text(string),
+        Value::Json(json) if codec.base == Base::Json => super::json_literal::literal(json.text()),
         Value::Json(json) => text(json.text()),
         Value::Bytes(raw) => match &codec.column.charset {
             Some(_) if codec.field.kind == Kind::Bytes => format!("_utf8mb4 {}", bytes(raw)),

@@ -71,7 +71,7 @@ impl Topology {
             upstreams: self.upstreams(server),
             group: self.group.as_ref().map(|group| (group.to_string(), group.has_others())),
             is_unfollowable: false,
-            is_passive: self.read_only,
+            is_passive: self.read_only || self.group.as_ref().is_some_and(|group| group.is_secondary),
             log_state: self.log_state(server).await?,
             stopped: channels.iter().find_map(Channel::trouble),
             unread: None,
@@ -105,13 +105,14 @@ impl Topology {
     }
 }
 
-/// Whether a replica is connected to it now. `None` if the account may not ask.
-pub async fn has_replicas(server: &Server) -> Result<Option<bool>> {
+/// How many replicas are connected to it now. `None` if it does not tell.
+pub async fn count_replicas(server: &Server) -> Result<Option<usize>> {
     let sql = if server.is_mariadb() || server.version() < (8, 1) { "SHOW SLAVE HOSTS" } else { "SHOW REPLICAS" };
-    let replicas = server.reads.session().await?.try_records(sql).await?;
+    // MySQL 5.7 sends a broken row for a reader that has no UUID.
+    let replicas = server.reads.session().await?.try_records(sql).await.ok().flatten();
     // A reader of rowproof's own has an id in the upper half.
-    let is_other = |replica: &Record| replica.number::<u32>("Server_id").is_none_or(|id| id < 1 << 31);
-    Ok(if server.has_binlog() { replicas.map(|replicas| replicas.iter().any(is_other)) } else { Some(false) })
+    let is_other = |replica: &&Record| replica.number::<u32>("Server_id").is_none_or(|id| id < 1 << 31);
+    Ok(if server.has_binlog() { replicas.map(|replicas| replicas.iter().filter(is_other).count()) } else { Some(0) })
 }
 
 /// Tells "the server does not offer this" from a lost connection, which must not change the method.

@@ -127,6 +127,7 @@ async fn mend(
         };
         kept.map_err(|error| ErrorKind::Storage.because(format!("cannot write {}: {error}", path.display())))
     };
+    let done = if relay.is_some() { "sent through the source" } else { "repaired" };
     let mut mender = Mender::new(&checker, audience.unlogged, relay, max_rows, &mut keep).await?;
     let ended = tokio::select! {
         ended = mend_tables(&mut mender, fresh, account) => ended,
@@ -135,7 +136,7 @@ async fn mend(
     let (changed, path) = (mender.changed, undo.finish());
     ended.with_context(|| format!("the repair stopped; {} undoes what it did", path.display()))?;
     account.notes.push(format!(
-        "{changed} rows were repaired, and {} undoes that. This report is the check that followed",
+        "{changed} rows were {done}, and {} undoes that. This report is the check that followed",
         path.display()
     ));
     Ok(output)

@@ -94,3 +94,27 @@ async fn values_that_the_target_rounds_or_that_are_not_compared() {
     run_script(&pair.target, &undo).await;
     assert_eq!(contents(&pair.target, "c.t").await, before);
 }
+
+#[tokio::test]
+async fn decimals_in_json_and_codes_that_unicode_merges() {
+    let pair = Pair::unrelated(Flavor::MySql84).await;
+    for engine in ["InnoDB", "MyISAM"] {
+        let rows = [
+            "(1, JSON_OBJECT('p', 1.50), '', 1.25), (2, JSON_ARRAY(12345678901234567.89), '', 1.25)",
+            r#"(2, '{}', X'5C', 9), (3, JSON_OBJECT('a"b', JSON_ARRAY(10.50, 0.1e0), 'n', 12345678901234567.89), X'5C', 9)"#,
+        ];
+        for ((server, rows), scale) in [&pair.source, &pair.target].into_iter().zip(rows).zip([2, 1]) {
+            let table = format!(
+                "(id INT PRIMARY KEY, j JSON, s VARCHAR(9) CHARSET sjis, d DECIMAL(5, {scale})) ENGINE = {engine}"
+            );
+            server.run(&format!("DROP DATABASE IF EXISTS c; CREATE DATABASE c; CREATE TABLE c.t {table}; INSERT INTO c.t VALUES {rows}")).await;
+        }
+        let stored = async || pair.target.rows("SELECT id, CAST(j AS CHAR), HEX(s), d FROM c.t ORDER BY id").await;
+        let (rowproof, before) = (Rowproof::new(&pair), stored().await);
+        rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
+        let left = apply(&rowproof, &["--undo-sql=undo.sql"]).await.exits(1).table("c.t")["rows"].to_string();
+        assert!(left.contains(r#""d":"#) && !left.contains(r#""j":"#), "{left}");
+        run_script(&pair.target, &rowproof.path("undo.sql")).await;
+        assert_eq!(stored().await, before, "{engine}");
+    }
+}

@@ -86,3 +86,29 @@ async fn it_sends_nothing_for_a_table_that_a_statement_would_harm() {
     apply(&rowproof, &["--via=source"]).await.refuses(&["the trigger stamp", "shop.bag cannot", "Nothing was changed"]);
     assert_eq!(pair.source.binlog_end().await, end);
 }
+
+#[tokio::test]
+async fn it_is_refused_where_a_replica_would_lose_a_value_or_stop() {
+    let schema = "CREATE DATABASE c; CREATE TABLE c.t (id INT PRIMARY KEY, u INT UNIQUE, e INT); INSERT INTO c.t VALUES (1, 1, 1), (2, 2, 2)";
+    let pair = replicated(Flavor::MySql84, &[], &[], schema).await;
+    pair.target.run_unlogged("DELETE FROM c.t; INSERT INTO c.t VALUES (1, 2, 1), (2, 1, 2)").await;
+    let (rowproof, end) = (Rowproof::new(&pair), pair.source.binlog_end().await);
+    for (change, back, words) in [
+        ("ADD note TEXT", "DROP note", "would lose its uncompared columns"),
+        ("ADD UNIQUE (e)", "DROP INDEX e", "a unique index that the source lacks"),
+        ("MODIFY e TINYINT", "MODIFY e INT", "of another type"),
+    ] {
+        pair.target.run_unlogged(&format!("ALTER TABLE c.t {change}")).await;
+        rowproof.check(&["--no-structure"]).await.exits(1);
+        apply(&rowproof, &["--via=source"]).await.refuses(&[words]);
+        pair.target.run_unlogged(&format!("ALTER TABLE c.t {back}")).await;
+    }
+    pair.target
+        .run_unlogged(
+            "CREATE USER applier; GRANT REPLICATION_APPLIER, INSERT, UPDATE, DELETE ON *.* TO applier; STOP REPLICA; \
+             CHANGE REPLICATION SOURCE TO PRIVILEGE_CHECKS_USER = applier; START REPLICA",
+        )
+        .await;
+    apply(&rowproof, &["--via=source"]).await.refuses(&["PRIVILEGE_CHECKS_USER"]);
+    assert_eq!(pair.source.binlog_end().await, end);
+}

@@ -143,3 +143,41 @@ async fn a_member_of_a_replication_group() {
 async fn a_galera_node() {
     mend_a_member(&Group::galera(2).await, "SET sql_log_bin = 0; SET wsrep_on = 0").await;
 }
+
+#[tokio::test]
+async fn a_primary_that_has_written_nothing_is_still_a_primary() {
+    for flavor in [Flavor::MariaDb, Flavor::MySql84] {
+        let [primary, replica, below] = chain(flavor, &["--log-slave-updates=1"]).await;
+        for server in [&primary, &replica, &below] {
+            server.run_unlogged(&table(10)).await;
+        }
+        below.run_unlogged(DAMAGE).await;
+        assert_all_refuse(&Rowproof::between(below.url(), primary.url()), "Swap --source and --target").await;
+    }
+}
+
+#[tokio::test]
+async fn a_groups_primary_is_not_mended_from_a_secondary() {
+    let group = Group::replication(2, false).await;
+    let (primary, secondary) = (&group.members[0], &group.members[1]);
+    primary.run(&table(10)).await;
+    group.sync().await;
+    secondary.run_unlogged(&format!("SET GLOBAL read_only = 0; {DAMAGE}")).await;
+    assert_all_refuse(&Rowproof::between(secondary.url(), primary.url()), "Swap --source and --target").await;
+}
+
+#[tokio::test]
+async fn a_script_that_cannot_stay_out_of_the_binlog_writes_nothing() {
+    let pair = replicated(Flavor::MariaDb, &[], &[], &table(10)).await;
+    pair.target.run_unlogged(&format!("{DAMAGE}; CREATE USER plain; GRANT ALL ON shop.* TO plain")).await;
+    let (rowproof, damaged) = (Rowproof::new(&pair), contents(&pair.target, "shop.t").await);
+    rowproof.check(&[]).await.exits(1);
+    let mut session =
+        mysql_async::Conn::from_url(format!("mysql://plain@127.0.0.1:{}?prefer_socket=false", pair.target.port))
+            .await
+            .unwrap();
+    for statement in rowproof.run(&["repair"]).await.exits(0).stdout.lines() {
+        drop(mysql_async::prelude::Queryable::query_drop(&mut session, statement).await);
+    }
+    assert_eq!(contents(&pair.target, "shop.t").await, damaged);
+}

@@ -46,20 +46,29 @@ impl Dialect for MySqlDialect {
     }
 
     fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame {
-        let guard = [
-            format!("SET @rowproof_here = {}", target.test),
-            // For a client that goes on after an error, as with --force.
-            "SET @rowproof_guard = IF(@rowproof_here, 'DO 0', 'SET SESSION TRANSACTION READ ONLY')".into(),
-            "PREPARE rowproof_guard FROM @rowproof_guard".into(),
-            "EXECUTE rowproof_guard".into(),
+        // For a client that goes on after an error, as with --force.
+        let read_only_unless = |test: &str| {
+            let guard = format!("SET @rowproof_guard = IF({test}, 'DO 0', 'SET SESSION TRANSACTION READ ONLY')");
+            [guard, "PREPARE rowproof_guard FROM @rowproof_guard".into(), "EXECUTE rowproof_guard".into()]
+        };
+        let mut prologue: Vec<String> = SETTINGS.map(String::from).into();
+        prologue.push(format!("SET @rowproof_here = {}", target.test));
+        prologue.extend(read_only_unless("@rowproof_here"));
+        prologue.push(
             "SET sql_mode = IF(@rowproof_here, @@sql_mode, 'rowproof: this script was made for another server')".into(),
-        ];
-        let on_replica = target.local.iter().cloned().chain([NO_GAP_LOCKS.into()]).filter(|_| unlogged);
-        Frame {
-            prologue: SETTINGS.map(String::from).into_iter().chain(guard).chain(on_replica).collect(),
-            begin: vec!["START TRANSACTION".into()],
-            commit: vec!["COMMIT".into()],
+        );
+        if unlogged {
+            let are_set: Vec<String> = target.local.iter().map(|setting| setting.replace("SET ", "@@")).collect();
+            prologue.extend(
+                target
+                    .local
+                    .iter()
+                    .cloned()
+                    .chain(read_only_unless(&are_set.join(" AND ")))
+                    .chain([NO_GAP_LOCKS.into()]),
+            );
         }
+        Frame { prologue, begin: vec!["START TRANSACTION".into()], commit: vec!["COMMIT".into()] }
     }
 
     fn script_target(&self, id: &str) -> ScriptTarget {

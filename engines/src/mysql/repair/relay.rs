@@ -4,14 +4,16 @@
 //! right for a replica in any state. The source's rows stay locked from their reading to the commit, so in the binlog
 //! the statements come after the write whose values they hold and before the next.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use proto::{DiffKind, ErrorKind, Key, Plan, Result, RowDiff, Step, View};
+use proto::{Column, DiffKind, ErrorKind, IndexPart, Key, Plan, Result, RowDiff, Step, Table, View};
 
 use super::statements::{Mending, SETTINGS};
 use super::writer::{GIVE_WAY, rows};
 use crate::Relay;
+use crate::mysql::column::Base;
 use crate::mysql::pool::Session;
 use crate::mysql::quote::{ident, list};
 use crate::mysql::server::Server;
@@ -49,13 +51,15 @@ impl StatementRelay {
         else {
             return Err(self.target.lacks("SELECT", table).await);
         };
-        Ok(channels.iter().all(|channel| channel.text("REQUIRE_ROW_FORMAT") != "YES"))
+        Ok(channels.iter().all(|channel| {
+            channel.text("REQUIRE_ROW_FORMAT") != "YES" && channel.text("PRIVILEGE_CHECKS_USER").is_empty()
+        }))
     }
 }
 
 #[async_trait]
 impl Relay for StatementRelay {
-    async fn preflight(&self) -> Result<Option<String>> {
+    async fn preflight(&self) -> Result<Vec<String>> {
         let (source, target) = (&self.source, &self.target);
         let (of_source, of_target) = tokio::try_join!(Topology::read(source), Topology::read(target))?;
         let role = of_source.role(source).await?;
@@ -68,7 +72,7 @@ impl Relay for StatementRelay {
                     .into()
             }
             _ if !self.takes_statements().await? => {
-                "the target's applier has REQUIRE_ROW_FORMAT, and would stop".into()
+                "the target's applier has REQUIRE_ROW_FORMAT or a PRIVILEGE_CHECKS_USER, and may stop".into()
             }
             _ => String::new(),
         };
@@ -76,18 +80,29 @@ impl Relay for StatementRelay {
             return Err(ErrorKind::Setup.because(format!("--via source cannot be used: {refusal}. {INSTEAD}")));
         }
         self.session().await?;
-        let passes_on = of_target.relays && topology::has_replicas(target).await? != Some(false);
-        Ok(passes_on.then(|| {
-            "the target passes the repair on as the rows that it changed. A replica behind it is mended if it has the \
-             same damage, and stops if it already has a row that the target lacked, or lacks one that was extra there"
-                .into()
-        }))
+        let warnings = [
+            (
+                of_target.relays && topology::count_replicas(target).await? != Some(0),
+                "the target passes the repair on as the rows that it changed. A replica behind it is mended if it has the \
+                 same damage, and stops if it already has a row that the target lacked, or lacks one that was extra there",
+            ),
+            (
+                topology::count_replicas(source).await?.is_none_or(|replicas| replicas > 1),
+                "the source's other replicas get the statements too, and were not looked at. One stops if it lacks a column \
+                 of a repaired table, or takes only rows",
+            ),
+        ];
+        Ok(warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| warning.into()).collect())
     }
 
     fn admit(&self, plan: &Plan) -> Result<()> {
         let (source, target) = (&plan.source.table, &plan.target.table);
         let columns = |view: &View| -> Vec<_> {
-            view.table.columns.iter().map(|column| (column.name.to_lowercase(), column.generated)).collect()
+            view.table
+                .columns
+                .iter()
+                .map(|column| (column.name.to_lowercase(), column.generated, kind(column)))
+                .collect()
         };
         let names =
             |view: &View| -> Vec<_> { (0..view.fields.len()).map(|at| view.column(at).name.to_lowercase()).collect() };
@@ -97,7 +112,9 @@ impl Relay for StatementRelay {
         let why = if source.name != target.name || names(&plan.source) != names(&plan.target) {
             "it, or one of its columns, has another name on the target".into()
         } else if !columns(&plan.source).iter().all(|column| columns(&plan.target).contains(column)) {
-            "the target lacks one of its columns, or generates it".into()
+            "one of its columns is lacking on the target, generated there, or of another type".into()
+        } else if !uniques(target).is_subset(&uniques(source)) {
+            "the target has a unique index that the source lacks".into()
         } else if !source.indexes.iter().any(is_key) || source.lacks_snapshots {
             "its rows cannot be locked one by one, which takes InnoDB and a unique key".into()
         } else if source.unlogged {
@@ -137,6 +154,19 @@ impl Relay for StatementRelay {
         }
         session.run("COMMIT").await.map(|_| true)
     }
+}
+
+/// A statement with IGNORE would cut a value to fit another.
+fn kind(column: &Column) -> (String, Option<String>, bool) {
+    let is_int = matches!(Base::parse(&column.declared), Some(Base::Int { .. } | Base::Year));
+    // Versions differ in whether they print a display width, and in what they call utf8.
+    let declared = column.declared.replace(|c: char| is_int && "()0123456789".contains(c), "");
+    (declared, column.charset.as_ref().map(|charset| charset.replace("utf8mb3", "utf8")), column.nullable)
+}
+
+fn uniques(table: &Table) -> BTreeSet<Vec<(Option<String>, Option<usize>)>> {
+    let part = |part: &IndexPart| (part.column.map(|at| table.columns[at].name.to_lowercase()), part.prefix);
+    table.indexes.iter().filter(|index| index.unique).map(|index| index.parts.iter().map(part).collect()).collect()
 }
 
 /// `now` has the source's row, in the fields of `whole`. With IGNORE, a replica that cannot take it does not stop.
