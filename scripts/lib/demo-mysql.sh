@@ -24,6 +24,13 @@ initialise() {
     local options=(--no-defaults --datadir="$work/$1/data" --tmpdir="$work/$1")
     if [[ $server == mariadb ]]; then
         mariadb-install-db "${options[@]}" --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve
+    elif [[ $server == mariadb-* ]]; then
+        # Its own mariadb-install-db needs newer libraries than the system's.
+        local usr=$servers_dir/$server/usr
+        mkdir "$work/$1/data"
+        cat <(printf '%s;\n' 'CREATE DATABASE mysql' 'USE mysql' 'SET @auth_root_socket = NULL') \
+            "$usr"/share/mariadb/mariadb_{system_tables,performance_tables,system_tables_data}.sql |
+            "$(server_program "$server")" "${options[@]}" --bootstrap --user=root --basedir="$usr"
     else
         printf '%s\n' "CREATE USER root@'127.0.0.1';" "GRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;" \
             >"$work/init.sql"
@@ -38,6 +45,7 @@ start() {
     initialise "$1" >"$home/log" 2>&1 || die "could not initialise the $1: $(cat "$home/log")"
     case $server in
     mariadb) options=(--binlog-format=ROW) ;;
+    mariadb-*) options=(--binlog-format=ROW --basedir="$servers_dir/$server/usr") ;;
     *) options=(--gtid-mode=ON --enforce-gtid-consistency=ON --loose-mysqlx=OFF) ;;
     esac
     # A server whose port is taken exits; then another port is tried.
@@ -60,9 +68,9 @@ start() {
 
 replicate() {
     case $server in
-    mariadb | mysql-5.7)
+    mariadb* | mysql-5.7)
         local gtid='MASTER_AUTO_POSITION = 1'
-        [[ $server != mariadb ]] || gtid='MASTER_USE_GTID = slave_pos'
+        [[ $server != mariadb* ]] || gtid='MASTER_USE_GTID = slave_pos'
         sql replica -e "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = $1, MASTER_USER = 'root', $gtid;
             START SLAVE"
         ;;
