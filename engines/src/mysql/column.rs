@@ -199,6 +199,17 @@ impl Codec {
         self.field.is_verbatim && self.foreign && self.base == Base::Text
     }
 
+    /// Whether the column's character set may have two codes for one of these characters.
+    pub fn has_second_code(&self, text: &str) -> bool {
+        match self.column.charset.as_deref() {
+            Some("sjis" | "ujis") => text.contains(['\\', '~']),
+            Some("big5" | "tis620") => text.contains(['\u{fffd}', '\u{5341}', '\u{5345}']),
+            Some("cp932" | "eucjpms") => !text.is_ascii() || text.contains('~'),
+            Some("armscii8") => text.contains(['\'', '(', ')', ',', '-', '.']),
+            _ => false,
+        }
+    }
+
     /// SQL whose result `read` takes.
     pub fn select(&self) -> String {
         let name = &self.name;

@@ -1,4 +1,4 @@
-//! A document as SQL for MySQL's JSON type, which reads every fraction in a text as a double.
+//! A document as SQL for MySQL's JSON type, which reads a fraction or a long integer in a text as a double.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +14,9 @@ pub fn literal(document: &str) -> String {
 }
 
 fn find_decimals(value: &str, path: &str, sets: &mut String) {
+    let is_long_number = || value.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() >= 19);
     // The server refuses a document that is over 100 levels deep.
-    if !value.contains('.') || path.matches(['.', '[']).count() > 200 {
+    if !(value.contains('.') || is_long_number()) || path.matches(['.', '[']).count() > 200 {
         return;
     }
     if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(value) {
@@ -30,9 +31,12 @@ fn find_decimals(value: &str, path: &str, sets: &mut String) {
 }
 
 fn is_decimal(token: &str) -> bool {
-    let Some((whole, fraction)) = token.trim_start_matches('-').split_once('.') else { return false };
+    let digits = token.trim_start_matches('-');
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let fits = whole.len() + fraction.len() <= 65 && fraction.len() <= 30;
-    let is_double = |double: f64| double.to_string() == token.strip_suffix(".0").unwrap_or(token);
-    fits && whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit())
-        && !token.parse().is_ok_and(is_double)
+    let is_kept = match fraction {
+        "" => token.parse::<i64>().is_ok() || token.parse::<u64>().is_ok(),
+        _ => token.parse().is_ok_and(|double: f64| double.to_string() == token.strip_suffix(".0").unwrap_or(token)),
+    };
+    fits && whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit()) && !is_kept
 }

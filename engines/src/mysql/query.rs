@@ -71,6 +71,24 @@ pub fn among(view: &View, keys: &[Key]) -> String {
     format!("({})", keys.iter().map(|key| format!("({})", has_key(&codecs, key))).collect::<Vec<_>>().join(" OR "))
 }
 
+/// Finds rows that `among` misses, as a key's character is stored under the other of two codes. No index serves it.
+pub fn among_second_codes(view: &View, keys: &[Key]) -> Option<String> {
+    let codecs = Codec::keys(view);
+    let is_ambiguous =
+        |(codec, value): (&Codec, &Value)| matches!(value, Value::Text(text) if codec.has_second_code(text));
+    let part = |(codec, value): (&Codec, &Value)| match value {
+        Value::Text(text) if is_ambiguous((codec, value)) => {
+            format!("{} = {}", codec.select(), quote::bytes(text.as_bytes()))
+        }
+        _ => has_key(std::slice::from_ref(codec), &Key(vec![value.clone()])),
+    };
+    let keys = keys.iter().filter(|key| codecs.iter().zip(&key.0).any(is_ambiguous));
+    let tests: Vec<String> = keys
+        .map(|key| format!("({})", codecs.iter().zip(&key.0).map(part).collect::<Vec<_>>().join(" AND ")))
+        .collect();
+    (!tests.is_empty()).then(|| format!("({})", tests.join(" OR ")))
+}
+
 /// Finds a row by its index, as the server would in judging a duplicate.
 pub fn has_key(codecs: &[Codec], key: &Key) -> String {
     let part = |(codec, value): (&Codec, &Value)| match value {

@@ -68,6 +68,11 @@ impl MySqlSnapshot {
         Ok(())
     }
 
+    async fn rows_where(&mut self, view: &View, keys: &[Key], condition: String, rows: &mut Vec<Row>) -> Result<()> {
+        let (rest, mut keep) = by_keys(view, keys, condition, rows);
+        self.select(view, &[rest], Limit::of_rows(view), &mut |_, cells| keep(cells)).await
+    }
+
     async fn hash_rows(&mut self, view: &View, from: &str, sink: HashSink<'_>) -> Result<()> {
         if view.hashing.at == HashAt::Server {
             let keys = Codec::keys(view);
@@ -131,8 +136,13 @@ impl Snapshot for MySqlSnapshot {
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         for batch in batches(keys) {
-            let (rest, mut keep) = by_keys(view, batch, &mut rows);
-            self.select(view, &[rest], Limit::of_rows(view), &mut |_, cells| keep(cells)).await?;
+            let first = rows.len();
+            self.rows_where(view, batch, query::among(view, batch), &mut rows).await?;
+            let found: HashSet<&[Value]> = rows[first..].iter().map(|row| &row.values[..view.key_len]).collect();
+            let missed: Vec<Key> = batch.iter().filter(|key| !found.contains(&key.0[..])).cloned().collect();
+            if let Some(condition) = query::among_second_codes(view, &missed) {
+                self.rows_where(view, &missed, condition, &mut rows).await?;
+            }
         }
         Ok(rows)
     }
@@ -151,15 +161,16 @@ impl Snapshot for MySqlSnapshot {
     }
 }
 
-/// What follows SELECT in a query for these keys' rows, and a function that adds each row of its answer to `rows`.
+/// What follows SELECT in a query for these keys' rows, which meet `condition`, and a function that adds each row of its answer to `rows`.
 pub fn by_keys<'a>(
     view: &'a View,
     keys: &'a [Key],
+    condition: String,
     rows: &'a mut Vec<Row>,
 ) -> (String, impl FnMut(Cells) -> Result<()> + Send + 'a) {
     let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
     let in_filter = query::filter(view).map_or_else(|| "1".into(), |filter| format!("{filter} IS TRUE"));
-    let from = query::from(view, &Span::default(), [query::among(view, keys)]);
+    let from = query::from(view, &Span::default(), [condition]);
     let rest = format!("{}, {in_filter} {from}", query::selects(&codecs));
     let keep = move |mut cells: Cells| {
         let in_filter = unsigned(&mut cells)? == 1;

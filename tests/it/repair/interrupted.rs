@@ -100,8 +100,8 @@ async fn decimals_in_json_and_codes_that_unicode_merges() {
     let pair = Pair::unrelated(Flavor::MySql84).await;
     for engine in ["InnoDB", "MyISAM"] {
         let rows = [
-            "(1, JSON_OBJECT('p', 1.50), '', 1.25), (2, JSON_ARRAY(12345678901234567.89), '', 1.25)",
-            r#"(2, '{}', X'5C', 9), (3, JSON_OBJECT('a"b', JSON_ARRAY(10.50, 0.1e0), 'n', 12345678901234567.89), X'5C', 9)"#,
+            "(1, JSON_OBJECT('p', 1.50), '', 1.25), (2, JSON_ARRAY(12345678901234567.89, 123456789012345678901), '', 1.25)",
+            r#"(2, '{}', X'5C', 9), (3, JSON_OBJECT('a"b', JSON_ARRAY(10.50, 0.1e0), 'n', -123456789012345678901), X'5C', 9)"#,
         ];
         for ((server, rows), scale) in [&pair.source, &pair.target].into_iter().zip(rows).zip([2, 1]) {
             let table = format!(
@@ -117,4 +117,20 @@ async fn decimals_in_json_and_codes_that_unicode_merges() {
         run_script(&pair.target, &rowproof.path("undo.sql")).await;
         assert_eq!(stored().await, before, "{engine}");
     }
+}
+
+#[tokio::test]
+async fn json_that_is_equal_and_spelt_differently_with_no_key() {
+    let pair = Pair::unrelated(Flavor::MySql84).await;
+    for (server, n) in [(&pair.source, 0), (&pair.target, 1)] {
+        let rows = format!("(JSON_ARRAY(1.50), {n}), (JSON_ARRAY(1.500), {n})");
+        server
+            .run(&format!("CREATE DATABASE c; CREATE TABLE c.t (j JSON, n INT); INSERT INTO c.t VALUES {rows}"))
+            .await;
+    }
+    let (rowproof, before) = (Rowproof::new(&pair), contents(&pair.target, "c.t").await);
+    rowproof.check(&AT_REST).await.exits(1);
+    apply(&rowproof, &["--undo-sql=undo.sql"]).await.exits(0);
+    run_script(&pair.target, &rowproof.path("undo.sql")).await;
+    assert_eq!(contents(&pair.target, "c.t").await, before);
 }

@@ -103,6 +103,15 @@ impl<'a> Mending<'a> {
                     format!("CAST({} AS BINARY) = {}", codec.name, quote::bytes(raw))
                 }
                 Value::Bytes(raw) => exact(quote::bytes(raw)),
+                // Copies are counted as they are compared: by what they mean.
+                Value::Json(json) if !keyed && codec.base == Base::Json && !codec.field.is_verbatim => {
+                    format!(
+                        "({} = CAST({} AS JSON) OR {})",
+                        codec.name,
+                        stored(codec, value),
+                        exact(quote::text(json.text()))
+                    )
+                }
                 Value::Json(json) => exact(quote::text(json.text())),
                 Value::Text(text) if codec.column.charset.is_some() => exact(quote::text(text)),
                 _ if keyed && at < self.view.key_len => return None,
