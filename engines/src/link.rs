@@ -118,6 +118,24 @@ pub trait Lead: Send + Sync {
     async fn catch_up(&self, limit: Duration) -> Result<Progress>;
 }
 
+/// The target's clock, and the source as its replica.
+pub(crate) struct FromTarget<C, R> {
+    pub clock: C,
+    pub back: R,
+}
+
+#[async_trait]
+impl<C: Clock, R: Replica> Lead for FromTarget<C, R> {
+    fn route(&self) -> Route {
+        Route::FromTarget
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let point = self.clock.barrier().await?;
+        poll(limit, || self.back.progress(&point)).await
+    }
+}
+
 /// Whether what is written to the target, and logged, comes to the source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Backflow {

@@ -13,8 +13,8 @@ use super::gtid::{GtidSet, Gtids};
 use super::replica::{NativeReplica, executed};
 use super::server::Server;
 use super::topology::{Topology, count_replicas, offered};
-use crate::link::poll;
-use crate::{Backflow, Clock, Lead, Progress, Replica, Route};
+use crate::link::{FromTarget, poll};
+use crate::{Backflow, Clock, Lead, Progress, Route};
 
 pub type Side<'a> = (&'a Arc<Server>, &'a Topology);
 
@@ -119,23 +119,6 @@ pub async fn backflow(from: Side<'_>, to: Side<'_>, leads: &[Arc<dyn Lead>], is_
         false if would_show || (of_target.group.is_none() && count_replicas(target).await? == Some(0)) => Backflow::No,
         _ => Backflow::Perhaps,
     })
-}
-
-struct FromTarget {
-    clock: MySqlClock,
-    back: NativeReplica,
-}
-
-#[async_trait]
-impl Lead for FromTarget {
-    fn route(&self) -> Route {
-        Route::FromTarget
-    }
-
-    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
-        let point = self.clock.barrier().await?;
-        poll(limit, || self.back.progress(&point)).await
-    }
 }
 
 /// The source applies all that a sibling has received from their common upstream or, with none, all that it has

@@ -10,8 +10,8 @@ use super::clock::{WalClock, end_of_log, lsn};
 use super::server::Server;
 use super::subscriber::Subscriber;
 use super::topology::{self, HERE, Subscription, subscriptions};
-use crate::link::poll;
-use crate::{Backflow, Clock, Lead, Progress, Replica, Route};
+use crate::link::{FromTarget, poll};
+use crate::{Backflow, Lead, Progress, Route};
 
 const RECEIVER: &str = "SELECT pid FROM pg_stat_wal_receiver";
 
@@ -111,23 +111,6 @@ impl Lead for Replay {
             })
         };
         poll(limit, ask).await
-    }
-}
-
-struct FromTarget {
-    clock: WalClock,
-    back: Subscriber,
-}
-
-#[async_trait]
-impl Lead for FromTarget {
-    fn route(&self) -> Route {
-        Route::FromTarget
-    }
-
-    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
-        let point = self.clock.barrier().await?;
-        poll(limit, || self.back.progress(&point)).await
     }
 }
 
