@@ -4,6 +4,7 @@ mod commands;
 mod logging;
 mod metrics;
 mod options;
+mod private;
 mod recorder;
 mod report;
 mod script;

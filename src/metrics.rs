@@ -1,17 +1,30 @@
 //! Prometheus metrics. No series exists for a table that is in order.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use check::{Observer, Pause};
 use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
 use prometheus::{CounterVec, GaugeVec, Histogram, HistogramOpts, IntCounter, Opts, Registry, TextEncoder};
 use proto::{ChunkResult, Error, ErrorKind, Verdict, lock};
 
-use crate::report::Outcome;
-use crate::server::View;
+use crate::report::{Outcome, Report};
 
+/// How things stand for one target at this moment.
+pub struct View {
+    pub report: Report,
+    pub progress: f64,
+    /// The target's, and the log reader's.
+    pub lags: [Option<Duration>; 2],
+    /// Connected to both servers, and at work.
+    pub is_ready: bool,
+    pub is_standby: bool,
+}
+
+/// One target's.
 pub struct Metrics {
     registry: Registry,
     pub rows: IntCounter,
@@ -24,8 +37,9 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> Result<Self> {
-        let registry = Registry::new();
+    /// With `target`, every series has that label.
+    pub fn new(target: Option<&str>) -> Result<Self> {
+        let registry = Registry::new_custom(None, target.map(|name| [("target".to_owned(), name.to_owned())].into()))?;
         let counters = |name: &str, help: &str, label: &str, values: &[&str]| {
             let counters = registered(&registry, CounterVec::new(Opts::new(name, help), &[label])?)?;
             // From zero, so that a rate sees the first increase.
@@ -85,7 +99,7 @@ impl Metrics {
         })
     }
 
-    pub fn scrape(&self, view: &View) -> Result<String> {
+    fn gather(&self, view: &View) -> Vec<MetricFamily> {
         let gauges = lock(&self.gauges);
         let [rows, tables, verdict, plain @ ..] = &*gauges;
         let report = &view.report;
@@ -103,8 +117,19 @@ impl Metrics {
         let [target_lag, log_lag] = view.lags.map(|lag| lag.map_or(f64::NAN, |lag| lag.as_secs_f64()));
         let values = [view.progress, verified, target_lag, log_lag, u8::from(view.is_standby).into()];
         plain.iter().zip(values).for_each(|(gauge, value)| gauge.with_label_values::<&str>(&[]).set(value));
-        Ok(TextEncoder::new().encode_to_string(&self.registry.gather())?)
+        self.registry.gather()
     }
+}
+
+pub fn scrape<'a>(targets: impl Iterator<Item = (&'a Metrics, View)>) -> Result<String> {
+    let mut families = BTreeMap::<String, MetricFamily>::new();
+    for mut family in targets.flat_map(|(metrics, view)| metrics.gather(&view)) {
+        match families.get_mut(family.name()) {
+            Some(known) => known.mut_metric().append(family.mut_metric()),
+            None => drop(families.insert(family.name().to_owned(), family)),
+        }
+    }
+    Ok(TextEncoder::new().encode_to_string(&families.into_values().collect::<Vec<_>>())?)
 }
 
 fn registered<T: Collector + Clone + 'static>(registry: &Registry, metric: T) -> Result<T> {

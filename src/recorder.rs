@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use check::{Journal, Resumption, Spool, Survey, TableResult};
+use check::{Journal, Resumption, Settings, Spool, Survey, TableResult};
 use engines::Dialect;
 use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
 
@@ -23,6 +23,8 @@ pub struct Recorder {
     /// After one failed write nothing more is stored, so that what is there stays true.
     is_store_broken: AtomicBool,
     dialects: [&'static dyn Dialect; 2],
+    /// What logs call the target, if there are several.
+    target_name: Option<String>,
     listed_rows: AtomicUsize,
     pub script: Mutex<Option<Script>>,
 }
@@ -33,7 +35,7 @@ impl Recorder {
         tables: BTreeMap<TableName, TableState>,
         store: Arc<Store>,
         keep_runs: u32,
-        dialects: [&'static dyn Dialect; 2],
+        settings: &Settings,
     ) -> Self {
         let (is_store_broken, listed_rows, script) = Default::default();
         Self {
@@ -42,7 +44,8 @@ impl Recorder {
             store,
             keep_runs,
             is_store_broken,
-            dialects,
+            dialects: [&settings.source, &settings.target].map(engines::dialect),
+            target_name: settings.target_name.clone(),
             listed_rows,
             script,
         }
@@ -82,6 +85,17 @@ impl Recorder {
         resumptions
     }
 
+    /// Starts a pass over those of the survey's tables that are undecided, and takes the others out of it.
+    pub fn reopen(&self, survey: &mut Survey) -> HashMap<TableName, Resumption> {
+        let mut tables = lock(&self.tables);
+        let is_undecided = |report: &mut TableReport| report.verdict == Verdict::Undecided;
+        survey
+            .jobs
+            .retain(|job| tables.get_mut(&job.name).is_some_and(|state| state.report.take_if(is_undecided).is_some()));
+        self.save(|store, run| store.save_names(run, survey.jobs.iter().map(|job| &job.name)));
+        survey.jobs.iter().filter_map(|job| Some((job.name.clone(), tables.get(&job.name)?.resumption()?))).collect()
+    }
+
     /// Lists a table that this pass does not check.
     pub fn carry(&self, name: &TableName, report: TableReport) {
         self.save(|store, run| store.remove_table(run, name).and_then(|()| store.save_table(run, name, &report, None)));
@@ -116,14 +130,14 @@ impl Recorder {
         lock(&self.run).report.redacted
     }
 
-    fn save_run(&self) {
+    pub fn save_run(&self) {
         let run = lock(&self.run).clone();
         self.save(|store, _| store.save_run(&run, self.keep_runs));
     }
 
     /// A store that fails costs the ability to resume, and not the verdict.
     fn save(&self, action: impl FnOnce(&Store, &str) -> anyhow::Result<()>) {
-        let run = lock(&self.run).report.run.clone();
+        let run = lock(&self.run).id.clone();
         if let Some(Err(error)) = (!self.is_store_broken.load(Relaxed)).then(|| action(&self.store, &run)) {
             self.is_store_broken.store(true, Relaxed);
             let note =
@@ -180,7 +194,7 @@ impl Journal for Recorder {
         result.rows.truncate(MOST_ROWS.saturating_sub(self.listed_rows.fetch_add(result.rows.len(), Relaxed)));
         let mut report = TableReport::of(&result, self.dialects);
         let (verdict, reason) = (report.verdict.name(), report.reason.as_deref());
-        tracing::info!(table = %crate::report::printable(&report.table), verdict, rows = report.source_rows, differing = report.differing(), reason, "checked");
+        tracing::info!(target = self.target_name, table = %crate::report::printable(&report.table), verdict, rows = report.source_rows, differing = report.differing(), reason, "checked");
         let is_whole = !report.rows_capped && !result.rows.is_empty() && !self.is_redacted();
         let findings = result.plan.filter(|_| is_whole).map(|plan| Findings { plan, rows: result.rows });
         if self.is_redacted() {

@@ -1,6 +1,6 @@
 //! The HTTP side: metrics, probes, the status page and the gate. Nothing here shows a row value.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,29 +9,26 @@ use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Json, Response};
 use axum::routing::get;
-use check::watch::Board;
+use check::watch::Monitor;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::Metrics;
+use crate::metrics::{self, Metrics, View};
 use crate::options::duration;
-use crate::report::{Outcome, Report, Through};
-
-/// How things stand at this moment.
-pub struct View {
-    pub report: Report,
-    pub progress: f64,
-    /// The target's, and the log reader's.
-    pub lags: [Option<Duration>; 2],
-    /// Connected to both servers, and at work.
-    pub is_ready: bool,
-    pub is_standby: bool,
-}
+use crate::report::{self, Outcome, Reports, Through};
 
 pub struct Site {
+    pub targets: Vec<Shown>,
+    pub is_fleet: bool,
+    /// Only `watch` has one.
+    pub has_gate: bool,
+}
+
+/// One target.
+pub struct Shown {
     pub metrics: Arc<Metrics>,
     pub view: Box<dyn Fn() -> View + Send + Sync>,
-    /// Only `watch` has a gate.
-    pub board: Option<Arc<Board>>,
+    /// `None` unless it is being watched.
+    pub monitor: Option<Arc<Monitor>>,
 }
 
 /// What `/gate` answers.
@@ -48,6 +45,12 @@ pub struct GateAnswer {
     pub assumes: Vec<String>,
     /// A line on each of the first tables that are not consistent.
     pub tables: Vec<String>,
+    /// Which one it speaks of, where it is one of several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// With several targets, each one's own answer. The rest then sums them up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<GateAnswer>,
 }
 
 /// A port alone, or `:PORT`, is on loopback.
@@ -70,37 +73,73 @@ pub async fn serve(address: &str, site: Site) -> Result<()> {
 }
 
 async fn page(State(site): State<Arc<Site>>) -> Html<String> {
-    let mut report = (site.view)().report;
-    for table in &mut report.tables {
-        (table.rows, table.chunks, table.rows_capped) = (Vec::new(), Vec::new(), false);
+    let mut reports = Reports::of(site.targets.iter().map(|target| (target.view)().report).collect(), site.is_fleet);
+    for report in reports.each_mut() {
+        for table in &mut report.tables {
+            (table.rows, table.chunks, table.rows_capped) = (Vec::new(), Vec::new(), false);
+        }
+        report.redacted = true;
     }
-    report.redacted = true;
-    Html(report.html(true))
+    Html(report::page(&reports, true))
 }
 
 async fn metrics(State(site): State<Arc<Site>>) -> Response {
-    match site.metrics.scrape(&(site.view)()) {
+    match metrics::scrape(site.targets.iter().map(|target| (&*target.metrics, (target.view)()))) {
         Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 
+/// One target that is down must not take the others' metrics and gate out of service.
 async fn ready(State(site): State<Arc<Site>>) -> (StatusCode, String) {
-    match (site.view)() {
-        View { is_ready: true, .. } => (StatusCode::OK, "ready\n".into()),
-        view => (StatusCode::SERVICE_UNAVAILABLE, view.report.reason.unwrap_or_default() + "\n"),
+    let views: Vec<View> = site.targets.iter().map(|target| (target.view)()).collect();
+    if views.iter().any(|view| view.is_ready) {
+        return (StatusCode::OK, "ready\n".into());
     }
+    (
+        StatusCode::SERVICE_UNAVAILABLE,
+        views.into_iter().map(|view| view.report.reason.unwrap_or_default() + "\n").collect(),
+    )
 }
 
 async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String, String>>) -> Response {
-    let Some(board) = &site.board else {
+    if !site.has_gate {
         return (StatusCode::NOT_FOUND, "only `rowproof watch` has a gate\n").into_response();
-    };
+    }
     let timeout = match duration(Duration::ZERO)(query.get("timeout").map_or("30s", String::as_str)) {
         Ok(timeout) => timeout,
         Err(why) => return (StatusCode::BAD_REQUEST, format!("timeout: {why}\n")).into_response(),
     };
-    let (verdict, status) = board.gate(timeout).await;
+    let answers = site.targets.iter().map(|target| answer(target, timeout, site.is_fleet));
+    let mut answers = futures_util::future::join_all(answers).await;
+    Json(answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| summed_up(answers))).into_response()
+}
+
+fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
+    let named = |lines: fn(&GateAnswer) -> &[String]| -> Vec<String> {
+        let lines = targets.iter().flat_map(|answer| lines(answer).iter().map(move |line| (answer, line)));
+        lines.map(|(answer, line)| format!("{}: {line}", answer.target.as_deref().unwrap_or_default())).collect()
+    };
+    let marks: Option<Vec<Through>> = targets.iter().map(|answer| answer.verified_through.clone()).collect();
+    let assumes: BTreeSet<String> = targets.iter().flat_map(|answer| answer.assumes.clone()).collect();
+    GateAnswer {
+        format: 1,
+        verdict: targets.iter().map(|answer| answer.verdict).max().unwrap_or_default(),
+        reason: named(|answer| answer.reason.as_slice()).into_iter().reduce(|all, next| format!("{all}; {next}")),
+        verified_through: marks.into_iter().flatten().min_by_key(|through| through.time),
+        qualifiers: targets.first().map(|answer| answer.qualifiers.clone()).unwrap_or_default(),
+        assumes: assumes.into_iter().collect(),
+        tables: named(|answer| &answer.tables),
+        target: None,
+        targets,
+    }
+}
+
+async fn answer(target: &Shown, timeout: Duration, is_of_fleet: bool) -> GateAnswer {
+    let (verdict, status) = match &target.monitor {
+        Some(monitor) => monitor.gate(timeout).await,
+        None => (proto::Verdict::Undecided, Arc::default()),
+    };
     let failed = status.tables.iter().filter(|table| table.verdict() != proto::Verdict::Consistent).take(50);
     let line = |table: &check::TableResult| {
         let rows = Some(table.counts().differing()).filter(|rows| *rows > 0).map(|rows| format!("{rows} rows differ"));
@@ -110,15 +149,17 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
         format!("{}: {}: {}", table.name, table.verdict().name(), why.join("; "))
     };
     let late = format!("not all changes up to the source's present position were verified within {timeout:?}");
-    let (verdict, report) = (Outcome::from(verdict), (site.view)().report);
-    Json(GateAnswer {
+    let (verdict, report) = (Outcome::from(verdict), (target.view)().report);
+    let trouble = if target.monitor.is_some() { status.trouble.clone() } else { report.reason.clone() };
+    GateAnswer {
         format: 1,
+        target: is_of_fleet.then(|| report.target_url().to_owned()),
+        targets: Vec::new(),
         verdict,
-        reason: status.trouble.clone().or((verdict == Outcome::Incomplete).then_some(late)),
+        reason: trouble.or((verdict == Outcome::Incomplete).then_some(late)),
         verified_through: status.verified.as_ref().map(|mark| Through::of(mark.point.as_ref(), mark.time)),
         qualifiers: report.qualifiers(),
         assumes: report.assumes,
         tables: failed.map(line).collect(),
-    })
-    .into_response()
+    }
 }

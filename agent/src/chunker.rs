@@ -5,9 +5,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use engines::Database;
-use proto::{Index, Key, Plan, Result, RowHasher, Span, Value};
+use proto::{Index, Key, Result, RowHasher, Span, Value, View};
+use reader::Sizer;
 
-use crate::{Part, Sizer};
+use crate::part::Part;
+use crate::request::Request;
 
 const STEPS: u64 = 256;
 const MOST_STRIDE: i128 = 10;
@@ -21,17 +23,20 @@ pub struct Sample {
 
 impl Sample {
     /// Small enough to make about 50 samples of a table.
-    pub fn chunk_rows(&self, plan: &Plan) -> u64 {
-        ((plan.source.table.estimated_rows as f64 * self.percent / 100.0 / 50.0) as u64).clamp(100, 20_000)
+    pub fn chunk_rows(&self, view: &View) -> u64 {
+        ((view.table.estimated_rows as f64 * self.percent / 100.0 / 50.0) as u64).clamp(100, 20_000)
     }
 }
 
+/// A second place to look for keys. A part leaps over the stripes in which neither has a row.
+pub type Beside = (Arc<dyn Database>, Arc<View>);
+
 pub struct Chunker {
-    plan: Arc<Plan>,
-    sides: [Arc<dyn Database>; 2],
+    request: Request,
+    source: Arc<dyn Database>,
     sizer: Arc<Sizer>,
     todo: VecDeque<Span>,
-    part: Option<Part>,
+    part: Option<(Part, Beside)>,
     /// The share of chunks to take, and the credit towards the next one.
     sample: Option<(f64, f64)>,
     /// A chunk with rows has been taken.
@@ -43,35 +48,37 @@ pub struct Chunker {
 
 impl Chunker {
     /// What there is to check of a whole table.
-    pub fn everything(plan: &Plan, part: Option<Part>) -> Vec<Span> {
+    pub fn everything(request: &Request, part: Option<Part>) -> Vec<Span> {
         let of = |partition: &String| Span { partition: Some(partition.clone()), ..Span::default() };
-        let spans =
-            if plan.partitions.is_empty() { vec![Span::default()] } else { plan.partitions.iter().map(of).collect() };
+        let spans = if request.partitions.is_empty() {
+            vec![Span::default()]
+        } else {
+            request.partitions.iter().map(of).collect()
+        };
         match part {
-            Some(part) if !Part::stripes_by_integer(plan) => part.share(plan, spans),
+            Some(part) if !Part::stripes_by_integer(request) => part.share(request, spans),
             _ => spans,
         }
     }
 
-    /// `sides` are the source and the target.
-    pub fn new(
-        plan: &Arc<Plan>,
-        sides: [Arc<dyn Database>; 2],
+    pub(crate) fn new(
+        request: &Request,
+        source: &Arc<dyn Database>,
         sizer: &Arc<Sizer>,
         todo: Vec<Span>,
-        (part, sample): (Option<Part>, Option<Sample>),
+        (part, sample): (Option<(Part, Beside)>, Option<Sample>),
     ) -> Self {
-        let start = |seed| RowHasher::hash([&Value::Text(plan.name().to_string())], seed) as f64 / u64::MAX as f64;
+        let start = |seed| RowHasher::hash([&Value::Text(request.name().to_string())], seed) as f64 / u64::MAX as f64;
         Self {
-            plan: plan.clone(),
-            sides,
+            is_shared: part.is_some(),
+            request: request.clone(),
+            source: source.clone(),
             sizer: sizer.clone(),
             todo: todo.into(),
-            part: part.filter(|_| Part::stripes_by_integer(plan)),
-            sample: sample.filter(|_| plan.ordered).map(|sample| (sample.percent / 100.0, start(sample.seed))),
+            part: part.filter(|_| Part::stripes_by_integer(request)),
+            sample: sample.filter(|_| request.ordered).map(|sample| (sample.percent / 100.0, start(sample.seed))),
             has_rows: false,
             skipped: None,
-            is_shared: part.is_some(),
         }
     }
 
@@ -98,14 +105,14 @@ impl Chunker {
         while let Some(span) = self.todo.front().cloned() {
             // Outside a part, only a chunk that an earlier run left to do again has an upper bound.
             let is_owed = span.upper.is_some() && !self.is_shared;
-            let (chunk, rest) = match self.part {
-                Some(part) => self.cut_in_stripe(span, part).await?,
+            let (chunk, rest) = match &self.part {
+                Some((part, beside)) => self.cut_in_stripe(span, *part, beside).await?,
                 None => self.cut(span).await?,
             };
             // An empty chunk is no sample, and costs nothing. Only one with no upper bound can be empty.
             let is_empty = match chunk.as_ref().filter(|chunk| chunk.upper.is_none()) {
                 Some(chunk) if self.sample.is_some() && !self.has_rows => {
-                    self.sides[0].boundary(&self.plan.source, chunk, 1).await?.is_none()
+                    self.source.boundary(&self.request.view, chunk, 1).await?.is_none()
                 }
                 _ => false,
             };
@@ -131,7 +138,7 @@ impl Chunker {
     }
 
     async fn cut(&self, span: Span) -> Result<(Option<Span>, Option<Span>)> {
-        let bound = match self.plan.ordered {
+        let bound = match self.request.ordered {
             true => self.boundary(&span, self.sizer.rows()).await?,
             false => None,
         };
@@ -142,13 +149,13 @@ impl Chunker {
     /// Walking the index to a chunk's end costs a fifth of hashing the chunk. Among dense integers it is enough to
     /// take a few steps at each end: the chunk can then hold at most `MOST_STRIDE` times its rows.
     async fn boundary(&self, span: &Span, rows: u64) -> Result<Option<Key>> {
-        let (source, view) = (&self.sides[0], &self.plan.source);
+        let (source, view) = (&self.source, &self.request.view);
         let is_key = |index: &Index| {
             index.unique && index.parts.iter().map(|part| part.column).eq([Some(view.fields[0].column)])
         };
         let may_leap = !self.sizer.is_fixed()
             && rows >= 32 * STEPS
-            && self.plan.leads_with_integer()
+            && self.request.leads_with_integer
             && view.table.indexes.iter().any(is_key);
         if let Some(start) = span.lower.as_ref().and_then(Key::leading_int).filter(|_| may_leap) {
             let is_dense =
@@ -170,12 +177,14 @@ impl Chunker {
     }
 
     /// Goes to the first stripe in which either side has a row, and cuts there if it is this part's.
-    async fn cut_in_stripe(&self, span: Span, part: Part) -> Result<(Option<Span>, Option<Span>)> {
-        let [source, target] = &self.sides;
-        let firsts = tokio::try_join!(
-            source.boundary(&self.plan.source, &span, 1),
-            target.boundary(&self.plan.target, &span, 1)
-        )?;
+    async fn cut_in_stripe(
+        &self,
+        span: Span,
+        part: Part,
+        (other, view): &Beside,
+    ) -> Result<(Option<Span>, Option<Span>)> {
+        let firsts =
+            tokio::try_join!(self.source.boundary(&self.request.view, &span, 1), other.boundary(view, &span, 1))?;
         let Some(first) = [firsts.0, firsts.1].iter().flatten().filter_map(Key::leading_int).min() else {
             return Ok((None, None));
         };
@@ -183,7 +192,7 @@ impl Chunker {
         let int = |bound: &Option<Key>| bound.as_ref().and_then(Key::leading_int);
         let ends_inside = int(&span.upper).is_some_and(|upper| upper <= last);
         let (mut inside, after) = span.clone().cut((!ends_inside).then(|| Key::int(last)));
-        if !part.owns(&self.plan, stripe) {
+        if !part.owns(&self.request, stripe) {
             return Ok((None, after));
         }
         if int(&inside.lower) <= below {

@@ -4,7 +4,9 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use proto::{Key, Kind, Plan, RowHasher, Span, Value};
+use proto::{Key, Kind, RowHasher, Span, Value};
+
+use crate::request::Request;
 
 const NARROWEST_BITS: u32 = 10;
 
@@ -37,13 +39,13 @@ impl Display for Part {
 
 impl Part {
     /// Tables start at different parts, so that many small ones spread evenly.
-    pub(crate) fn owns(&self, plan: &Plan, stripe: u64) -> bool {
-        let start = RowHasher::hash([&Value::Text(plan.name().to_string())], 0) >> 1;
+    pub(crate) fn owns(&self, request: &Request, stripe: u64) -> bool {
+        let start = RowHasher::hash([&Value::Text(request.name().to_string())], 0) >> 1;
         (start + stripe) % u64::from(self.count) == u64::from(self.index)
     }
 
-    pub(crate) fn stripes_by_integer(plan: &Plan) -> bool {
-        plan.ordered && plan.source.fields[0].kind == Kind::Integer
+    pub(crate) fn stripes_by_integer(request: &Request) -> bool {
+        request.ordered && request.view.fields[0].kind == Kind::Integer
     }
 
     /// The stripe that holds `key`: its number, the bound below it, and its last key. Stripes widen with the
@@ -59,20 +61,20 @@ impl Part {
     }
 
     /// This part's share of spans that are open at both ends, where the key is no integer.
-    pub(crate) fn share(&self, plan: &Plan, spans: Vec<Span>) -> Vec<Span> {
+    pub(crate) fn share(&self, request: &Request, spans: Vec<Span>) -> Vec<Span> {
         let stripes = self.count.min(256);
         let bound = |stripe: u32| {
             let byte = (stripe * 256 / stripes) as u8;
-            let value = match plan.source.fields[0].kind {
+            let value = match request.view.fields[0].kind {
                 Kind::Bytes => Value::Bytes(vec![byte]),
                 // Even for UUIDs and other hex; any other text is still covered.
                 _ => Value::Text(format!("{byte:02x}")),
             };
             (stripe > 0 && stripe < stripes).then(|| Key(vec![value]))
         };
-        let is_string = plan.source.fields[0].kind == Kind::Bytes || plan.source.column(0).collation.is_some();
+        let is_string = request.view.fields[0].kind == Kind::Bytes || request.view.column(0).collation.is_some();
         let striped = |span: Span| -> Vec<Span> {
-            match plan.ordered && is_string {
+            match request.ordered && is_string {
                 true => {
                     (0..stripes).map(|at| Span { lower: bound(at), upper: bound(at + 1), ..span.clone() }).collect()
                 }
@@ -80,7 +82,7 @@ impl Part {
             }
         };
         let all = spans.into_iter().flat_map(striped).zip(0..);
-        all.filter(|(_, stripe)| self.owns(plan, *stripe)).map(|(span, _)| span).collect()
+        all.filter(|(_, stripe)| self.owns(request, *stripe)).map(|(span, _)| span).collect()
     }
 }
 

@@ -1,39 +1,43 @@
-//! The one check loop. `run` goes through the tables, `table` takes one to its result, `pipeline` goes through its
-//! chunks, `look` compares a chunk and `settle` judges the rows that a look left in doubt. Every engine, both
-//! methods, `watch` and `repair` go this way.
+//! Wires one agent, a replayer for each target, and the comparator into a check. docs/architecture.md is the map.
+//!
+//! `fleet` opens a `Session` for each target. The `driver` works off what is owed on each of its tables, once for
+//! `check` and for ever for `watch`. `table` takes ranges to their verdicts, and `rows` single rows.
 
-mod changed;
-mod checker;
-mod chunk;
+mod blame;
 mod counters;
+mod driver;
 pub mod facts;
-mod incremental;
-mod keyless;
-mod listing;
-mod look;
-mod lost;
-mod method;
+mod fleet;
+mod guard;
+mod indexes;
+mod journal;
+mod ledger;
+mod once;
 mod outcome;
-mod pipeline;
-mod proof;
+mod passes;
+mod plans;
+mod preflight;
+mod recording;
 pub mod repair;
 mod retry;
-mod run;
+mod rows;
+mod session;
 mod settings;
-mod settle;
-mod side;
-mod spool;
+mod structure;
+mod supply;
 mod survey;
 mod table;
 pub mod watch;
 
-pub use agent::{Limits, Part, Pause, Schedule};
-pub use checker::Checker;
-pub use incremental::CaughtUp;
-pub use method::{Decision, Preflight};
+pub use agent::{Part, StoredRun};
+pub use fleet::{Connect, Fleet, Member, Servers};
+pub use journal::{Journal, Resumption};
+pub use once::{CaughtUp, pass};
 pub use outcome::{Context, Observer, TableResult};
-pub use retry::pause_after;
-pub use run::{Journal, Resumption};
+pub use passes::{Begun, Host, check};
+pub use preflight::{Decision, OwnPosition, Preflight, Start};
+pub use reader::{Limits, Pause, Schedule, Spool};
+pub use recording::{await_run, record_run};
+pub use session::Session;
 pub use settings::{FenceChoice, Method, Scope, Settings};
-pub use spool::Spool;
 pub use survey::{Job, Survey};

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent::Pause;
 use engines::Identity;
 use proto::{Checksum, ChunkResult, Counts, Error, Plan, Point, RowDiff, StructureDiff, TableName, Verdict};
+use reader::{OnPause, Pause};
 
 /// Is told what the check is doing, for metrics and progress.
 pub trait Observer: Send + Sync {
@@ -15,6 +15,10 @@ pub trait Observer: Send + Sync {
     fn paused(&self, _why: Pause, _time: Duration) {}
 
     fn error(&self, _error: &Error) {}
+}
+
+pub(crate) fn on_pause(observers: Vec<Arc<dyn Observer>>) -> OnPause {
+    Arc::new(move |why, time| observers.iter().for_each(|observer| observer.paused(why, time)))
 }
 
 /// How a run goes about it, for the report.
@@ -32,6 +36,10 @@ pub struct Context {
     pub assumes: Vec<String>,
     /// Every chunk is read after this point.
     pub start: Option<Point>,
+    /// The target is checked as of its own position, and has not come to `start`.
+    pub is_behind: bool,
+    /// The source's log is read.
+    pub reads_log: bool,
 }
 
 /// The result for a table, or for a view or routine that differs.

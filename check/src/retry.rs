@@ -1,10 +1,12 @@
 //! What an error leads to.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use engines::Database;
 use proto::{Error, ErrorKind, Result};
 
-use crate::Checker;
+use crate::outcome::Observer;
 
 /// Whether the run cannot go on.
 pub fn is_fatal(error: &Error) -> bool {
@@ -16,16 +18,24 @@ pub fn pause_after(failures: u32) -> Duration {
     Duration::from_millis(250 << failures.min(7))
 }
 
-impl Checker {
+#[derive(Clone)]
+pub struct Retry {
+    pub retries: u32,
+    pub observer: Arc<dyn Observer>,
+    pub servers: Vec<Arc<dyn Database>>,
+}
+
+impl Retry {
     /// Pauses if the error may pass and `--retries` allows another try; else gives it back.
-    pub(crate) async fn back_off(&self, error: Error, failures: &mut u32) -> Result<()> {
+    pub async fn back_off(&self, error: Error, failures: &mut u32) -> Result<()> {
         self.observer.error(&error);
         if error.kind != ErrorKind::Transient {
             return Err(error);
         }
-        if *failures >= self.settings.retries {
-            // If both servers answer, the trouble is this table's, such as a lock, and the others can go on.
-            let reachable = tokio::try_join!(self.link.source.snapshot(), self.link.target.snapshot()).is_ok();
+        if *failures >= self.retries {
+            // If all servers answer, the trouble is this table's, such as a lock, and the others can go on.
+            let reachable =
+                futures_util::future::try_join_all(self.servers.iter().map(|server| server.snapshot())).await.is_ok();
             return Err(if reachable { Error { kind: ErrorKind::Query, ..error } } else { error });
         }
         tracing::warn!(%error, "trying again");
@@ -34,7 +44,7 @@ impl Checker {
         Ok(())
     }
 
-    pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(&self, mut action: impl FnMut() -> F) -> Result<T> {
+    pub async fn run<T, F: Future<Output = Result<T>>>(&self, mut action: impl FnMut() -> F) -> Result<T> {
         let mut failures = 0;
         loop {
             match action().await {

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
-use agent::{Limits, Part};
-use comparator::Rules;
-use engines::Address;
+use agent::{Part, Sample};
+use comparator::{PlanOptions, Rule, Rules};
+use engines::{Address, Manners};
 use proto::{HashAt, Leniency};
+use reader::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -60,6 +61,8 @@ pub struct Settings {
     pub run: String,
     pub source: Address,
     pub target: Address,
+    /// What logs call the target, if there are several.
+    pub target_name: Option<String>,
     pub rules: Rules,
     pub leniency: Leniency,
     /// An option that names no table or column is an error.
@@ -81,7 +84,8 @@ pub struct Settings {
     pub retries: u32,
     pub fail_fast: bool,
     pub max_lag: Duration,
-    pub catch_up: Duration,
+    /// With it, a check goes on to what has changed during its pass.
+    pub catch_up: Option<Duration>,
     pub pause_lag: Option<Duration>,
     pub limits: Limits,
     /// How many differing rows of a table are kept with their values.
@@ -91,6 +95,35 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn manners(&self) -> Manners {
+        Manners { run: self.run.clone(), query_timeout: self.query_timeout }
+    }
+
+    pub(crate) fn rule(&self) -> Rule {
+        Rule { rechecks: self.rechecks, ignore_extra: self.ignore_extra, is_for_repair: self.all_rows }
+    }
+
+    pub(crate) fn sample(&self) -> Option<Sample> {
+        self.scope.percent().map(|percent| Sample { percent, seed: self.seed })
+    }
+
+    pub(crate) fn plan_options<'a>(&'a self, filter: Option<&'a str>) -> PlanOptions<'a> {
+        let keys_only = self.scope == Scope::Count;
+        PlanOptions { filter, leniency: &self.leniency, hash_at: self.hash_at, seed: self.seed, keys_only }
+    }
+
+    /// What was right to refuse at the start must not lock out a run that is under way: the source may since have been
+    /// made read-only for the cutover, and a table that an option names may have been dropped.
+    pub(crate) fn allow_for_changes(&mut self) {
+        self.names_must_match = false;
+        if self.method == Method::Builtin {
+            self.method = Method::Auto;
+        }
+        if self.fence == FenceChoice::Row {
+            self.fence = FenceChoice::Auto;
+        }
+    }
+
     /// How many differing rows are judged one by one, even where the report lists fewer.
     pub(crate) fn rows_kept(&self) -> usize {
         self.row_cap.max(100)

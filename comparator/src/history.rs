@@ -5,6 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use proto::{Cell, Change, EditKind, JsonEdit, Key, Position, Value};
 
+use crate::mutation::Mutation;
+
 /// A row's fields; `None` where neither the log nor the snapshot tells.
 pub type Image = Vec<Option<Value>>;
 
@@ -80,7 +82,7 @@ impl History {
 
     fn push(&mut self, key: &Key, version: Version, after_fence: bool) {
         let versions = self.versions.entry(key.clone()).or_default();
-        if !after_fence {
+        if !after_fence && !Mutation::AcceptsOldVersions.is_on() {
             // Accepting a version from before the fence would let a lost write pass.
             versions.clear();
         }

@@ -18,8 +18,10 @@ pub struct Reading<'a> {
     pub source: &'a [Row],
     /// Also the rows under the keys to which `changes` move them.
     pub target: &'a [Row],
-    /// In (L, H], in commit order.
+    /// Up to H, in commit order, from when the rows were last known to be under `keys`.
     pub changes: &'a [(Position, Change)],
+    /// L and P.
+    pub start: Position,
     pub fence: Position,
 }
 
@@ -50,9 +52,16 @@ pub fn judge(reading: &Reading<'_>) -> Vec<Finding> {
         Some(rows) => (key.clone(), Version::Row(rows[0].values.iter().cloned().map(Some).collect())),
         None => (key.clone(), Version::Absent),
     });
-    let history = History::replay(snapshot, reading.changes, reading.fence);
-    let court = Court { view: reading.view, history, source, target };
-    reading.keys.iter().map(|key| court.finding(key)).collect()
+    let since_start = reading.changes.partition_point(|(position, _)| *position <= reading.start);
+    let history = History::replay(snapshot, &reading.changes[since_start..], reading.fence);
+    let sides = Sides { view: reading.view, history, source, target };
+    let before_fence = reading.changes.iter().take_while(|(position, _)| *position <= reading.fence);
+    let left: HashMap<&Key, &Key> = before_fence.filter_map(|(_, change)| change.moved()).collect();
+    let finding = |key| match sides.finding(key) {
+        Finding::Right => sides.escaped(key, left.get(key).copied()).map_or(Finding::Right, Finding::Follow),
+        other => other,
+    };
+    reading.keys.iter().map(finding).collect()
 }
 
 type ByKey<'a> = HashMap<&'a [Value], Vec<&'a Row>>;
@@ -65,14 +74,14 @@ fn by_key(rows: &[Row], key_len: usize) -> ByKey<'_> {
     found
 }
 
-struct Court<'a> {
+struct Sides<'a> {
     view: &'a View,
     history: History,
     source: ByKey<'a>,
     target: ByKey<'a>,
 }
 
-impl Court<'_> {
+impl Sides<'_> {
     fn finding(&self, key: &Key) -> Finding {
         let rows = |side: &'_ ByKey<'_>| side.get(&key.0[..]).map_or(0, Vec::len);
         let in_filter =
@@ -94,6 +103,16 @@ impl Court<'_> {
             (finding, surplus) if surplus.is_empty() => finding,
             (Finding::Wrong(diffs), surplus) => Finding::Wrong([diffs, surplus].concat()),
             (_, surplus) => Finding::Wrong(surplus),
+        }
+    }
+
+    /// A key can be right while the row that it had has gone unchecked. Returns where that row went.
+    /// `left` is the key to which a row went from here before the fence.
+    fn escaped(&self, key: &Key, left: Option<&Key>) -> Option<Key> {
+        let first = self.history.versions(key).first();
+        match left.filter(|to| !matches!(first, Some(Version::Moved(traced, _)) if traced == *to)) {
+            Some(to) => Some(to.clone()),
+            None => self.trail(key, 0).filter(|last| *last != key && self.view.filter.is_none()).cloned(),
         }
     }
 

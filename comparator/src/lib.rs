@@ -1,22 +1,39 @@
-//! Decides. Catalogs, rows and a window of changes go in; plans, verdicts and repair steps come out. No I/O, so
-//! it can be tested against simulated histories.
+//! Decides. Catalogs, records, readings, changes and the time go in; plans, verdicts and repair steps come out. It has
+//! no I/O and no clock, and the only copy of each rule:
+//!
+//! - `carry`: whether the quiet rows of a chunk agree
+//! - `writes`, `judge`, `copies` and `rewind`: which versions of a row a target may rightly hold
+//! - `rule` and `suspect`: when a difference counts, and when to give up
 
+mod carry;
 mod copies;
 mod history;
 mod judge;
+mod mutation;
 mod pairing;
 mod pattern;
 mod planning;
 mod reorder;
+mod rewind;
+mod rule;
 mod selection;
 #[cfg(test)]
 mod simulation;
 mod structure;
+mod suspect;
+mod writes;
 
+pub use carry::{HotRow, Slice, carry};
 pub use copies::{Copies, Tallies};
 pub use judge::{Finding, Reading, judge};
+#[cfg(feature = "mutations")]
+pub use mutation::{MUTATION, Mutation};
 pub use pairing::{Pairing, Subject, pair};
 pub use planning::{PlanOptions, plan};
 pub use reorder::{Claims, Move, reorder};
+pub use rewind::{copies_rewound, judge_rewound};
+pub use rule::{Decision, Liveness, Rule, Stillness};
 pub use selection::{Rules, Selection};
 pub use structure::Structure;
+pub use suspect::{NO_FENCE, NO_LOG, Next, RowLook, RowVerdict, Suspect, TWINS};
+pub use writes::{Digest, Write, is_right, is_right_before, may_have_escaped};

@@ -56,7 +56,12 @@ fn simulate(rng: &mut StdRng, minimal: bool) -> Run {
         let cells = after.iter().flat_map(|&(id, row)| values(id, row)).enumerate().map(cell).collect();
         changes.push((
             at(step),
-            Change { old: before.map(|_| Key::int(id)), new: after.map(|(id, _)| Key::int(id)), cells },
+            Change {
+                old: before.map(|_| Key::int(id)),
+                new: after.map(|(id, _)| Key::int(id)),
+                cells,
+                before: Vec::new(),
+            },
         ));
         states.push(state.clone());
     }
@@ -86,6 +91,7 @@ fn findings(run: &Run, target: &State) -> Vec<Finding> {
         source: &source,
         target: &target,
         changes: &run.changes,
+        start: at(0),
         fence: at(run.fence),
     })
 }
@@ -98,12 +104,15 @@ fn a_faithful_target_is_never_wrong() {
         let run = simulate(rng, minimal);
         let target = &run.states[rng.random_range(run.fence..run.states.len())];
         for finding in findings(&run, target) {
-            // Only a key change in a minimal image leaves anything open.
-            let open = minimal && run.changes.iter().any(|(_, change)| change.moved().is_some());
-            assert!(
-                finding == Finding::Right || (open && !matches!(finding, Finding::Wrong(_))),
-                "seed {seed}: {finding:?}"
-            );
+            // Only a key change leaves anything open.
+            let has_moves = run.changes.iter().any(|(_, change)| change.moved().is_some());
+            let is_fair = match finding {
+                Finding::Right => true,
+                Finding::Wrong(_) => false,
+                Finding::Follow(_) => has_moves,
+                _ => has_moves && minimal,
+            };
+            assert!(is_fair, "seed {seed}: {finding:?}");
         }
     }
 }
@@ -146,6 +155,7 @@ fn a_missing_row_does_not_pass_by_changing_its_key() {
         old: Some(Key::int(1)),
         new: Some(Key::int(2)),
         cells: values(2, [5, 6]).into_iter().map(Cell::Value).collect(),
+        before: Vec::new(),
     };
     let run = Run { states: vec![State::from([(1, [5, 6])])], changes: vec![(at(1), moved)], snapshot: 0, fence: 0 };
     assert_eq!(findings(&run, &State::new())[1], Finding::Follow(Key::int(2)));
@@ -159,7 +169,7 @@ fn keyless_verdicts(run: &Run, target: &State) -> Vec<Copies> {
     };
     let change = |(step, (position, change)): (usize, &(Position, Change))| {
         let (old, new) = (whole(&run.states[step], &change.old), whole(&run.states[step + 1], &change.new));
-        (*position, Change { old, new, cells: Vec::new() })
+        (*position, Change { old, new, ..Change::default() })
     };
     let changes: Vec<_> = run.changes.iter().enumerate().map(change).collect();
     let mut counts: BTreeMap<Key, [u64; 2]> = BTreeMap::new();

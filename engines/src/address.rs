@@ -102,6 +102,30 @@ impl Address {
         self.database().filter(|_| !matches!(self.engine, Engine::Postgres | Engine::OpenGauss))
     }
 
+    /// As `HOST:PORT`, which names a target in tables and metrics.
+    pub fn endpoint(&self) -> String {
+        let usual = if self.engine == Engine::MySql { 3306 } else { 5432 };
+        let own = || format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port().unwrap_or(usual));
+        self.hosts.clone().unwrap_or_else(own)
+    }
+
+    /// What `--catch-up` is for this source unless it is given. MongoDB's own verifier goes on to what has changed.
+    pub fn default_catch_up(&self) -> Option<std::time::Duration> {
+        (self.engine == Engine::MongoDb).then_some(std::time::Duration::from_secs(10))
+    }
+
+    /// A target with the same login and TLS settings. `None` if `host` is no host's name.
+    pub(crate) fn moved_to(&self, host: &str, port: u16) -> Option<Self> {
+        let mut moved = Self { side: "target", ..self.clone() };
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        moved.url.set_host(Some(&host)).ok().filter(|()| !host.is_empty())?;
+        moved.url.set_port(Some(port)).ok()?;
+        if moved.parameters.remove("socket").is_some() {
+            moved.url.query_pairs_mut().clear().extend_pairs(&moved.parameters);
+        }
+        Some(moved)
+    }
+
     pub(crate) fn database(&self) -> Option<String> {
         Some(decoded(self.url.path().trim_matches('/'))).filter(|database| !database.is_empty())
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use proto::{
-    Advance, Catalog, Checksum, ChunkResult, Event, Key, Plan, Point, Position, Result, Row, Span, Step, TableName,
-    Value, Verdict, View,
+    Advance, Catalog, Cell, Checksum, Event, Key, Plan, Point, Position, Result, Row, Span, Step, TableName, Value,
+    View,
 };
 
 use crate::{Identity, Role, ScriptTarget};
@@ -168,19 +168,12 @@ pub trait Dialect: Send + Sync {
         "binlog"
     }
 
-    /// If not, rows are compared whole, and options that name columns or ease values are refused.
-    fn has_columns(&self) -> bool {
-        true
-    }
+    /// Which of its bounds a span holds.
+    fn closed_end(&self) -> End;
 
-    /// Whether a stock client runs the scripts. If not, a script is a statement on each line, and rowproof runs it.
-    fn has_client(&self) -> bool {
-        true
-    }
-
-    /// Whether this engine takes a span to hold its lower bound and not its upper one. Its keys are no integers.
-    fn includes_lower_bound(&self) -> bool {
-        false
+    /// Refuses an option that names columns or eases values, where the engine could only ignore it.
+    fn admit_column_option(&self, _option: &str) -> Result<()> {
+        Ok(())
     }
 
     /// Refuses a `--where` that cannot be right, before anything is read.
@@ -188,15 +181,32 @@ pub trait Dialect: Send + Sync {
         Ok(())
     }
 
-    /// The statement that undoes a line of a script that rowproof runs; `None` for a comment.
-    fn inverse(&self, _line: &str) -> Result<Option<String>> {
-        Err(proto::ErrorKind::Setup.because("rowproof does not run SQL scripts. Run it with the server's own client"))
+    /// The statements that take a step back, where the step itself holds the row as it is stored.
+    fn undo(&self, _view: &View, _step: &Step) -> Option<Vec<String>> {
+        None
+    }
+
+    /// What runs this dialect's scripts, where the server's own client does not.
+    fn interpreter(&self) -> Option<&dyn Interpreter> {
+        None
     }
 
     /// How two unequal values of a column differ. At least one entry.
     fn differences(&self, column: &str, source: &Value, target: &Value) -> Vec<Difference> {
         vec![Difference::of(column, source, target)]
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Lower,
+    Upper,
+}
+
+/// Reads scripts that have a statement on each line.
+pub trait Interpreter: Send + Sync {
+    /// The statement that undoes the line; `None` for a comment.
+    fn inverse(&self, line: &str) -> Result<Option<String>>;
 }
 
 /// The statements around those of a script.
@@ -238,18 +248,26 @@ pub trait Clock: Send + Sync {
 }
 
 /// How much of a table's row events to decode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     Keys,
+    /// Also the new row.
     Rows,
+    /// Also the old one.
+    Images,
 }
+
+/// The hash that `Snapshot::hashes` gives a row, from its image in the log; `None` where that cannot be told. A wrong
+/// one costs only time, as it is equal to nothing.
+pub type ImageHasher = Arc<dyn Fn(&[Cell]) -> Option<u64> + Send + Sync>;
 
 /// Asked for each event, so that a table which nobody checks costs nothing.
 pub type Interests = Arc<dyn Fn(&TableName) -> Option<(Arc<View>, Detail)> + Send + Sync>;
 
 /// Where an earlier reader stopped.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resume {
+    /// If it is empty, just the transactions that `gtids` lacks are read.
     pub bookmark: String,
     /// Serves if the source is now another server.
     pub gtids: String,
@@ -275,9 +293,14 @@ pub trait ChangeLog: Send + Sync {
         Vec::new()
     }
 
-    /// Whether `check` goes on, after its full pass, to the rows that have changed meanwhile (`--catch-up`).
-    fn wants_catch_up(&self) -> bool {
-        false
+    /// The position just before the first change that a reader from there gets.
+    async fn locate(&self, _from: &Resume) -> Result<Position> {
+        Err(proto::ErrorKind::Gap.because("source: its log does not tell where a replica stands"))
+    }
+
+    /// `None` where the log has no `Detail::Images`.
+    fn image_hasher(&self, _view: &View) -> Option<ImageHasher> {
+        None
     }
 }
 
@@ -297,88 +320,7 @@ pub trait LogReader: Send {
     /// Returns within seconds, also when nothing is written. A change that cannot be decoded is an
     /// `Event::Opaque`, never left out.
     async fn next(&mut self) -> Result<Batch>;
-}
 
-/// A row that the agent wrote, as the change log must show it.
-#[derive(Clone, Debug)]
-pub struct Written(pub Vec<Value>);
-
-/// One go at one table. A table that is planned again, resumed or swept again gets a new attempt, so that no
-/// process ever updates rows that an earlier one wrote: a replica that was seeded since may lack them.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub run: String,
-    pub table: TableName,
-    /// Greater for later attempts, across runs too.
-    pub number: u64,
-}
-
-/// One table of a built-in run, as the checksum tables have it.
-#[derive(Clone, Debug)]
-pub struct LedgerTable {
-    pub name: TableName,
-    /// `None` until all its chunks are done.
-    pub verdict: Option<Verdict>,
-    pub reason: Option<String>,
-    pub chunks: u64,
-    pub source: Checksum,
-    pub target: Checksum,
-}
-
-#[derive(Clone, Debug)]
-pub struct LedgerChunk {
-    pub number: u64,
-    pub lower: Option<String>,
-    pub upper: Option<String>,
-    pub source: Checksum,
-    /// From the target's own table if it has the chunk, or else from the source's.
-    pub target: Option<Checksum>,
-    pub verdict: Option<Verdict>,
-}
-
-#[derive(Clone, Debug)]
-pub struct LedgerRun {
-    pub run: String,
-    pub scope: String,
-    /// Whether the target's own table was read.
-    pub has_target_table: bool,
-    /// Each with the chunks of its last attempt.
-    pub tables: Vec<(LedgerTable, Vec<LedgerChunk>)>,
-}
-
-/// The built-in check's tables on both servers. Nothing is written while the source is read-only.
-#[async_trait]
-pub trait Ledger: Send + Sync {
-    async fn exists(&self) -> Result<bool>;
-
-    /// Writes nothing. Fails, with the remedy, if writing the tables would harm replication or is not allowed.
-    async fn preflight(&self) -> Result<()>;
-
-    /// Creates what is lacking. Returns the views in which the change log shows checksum rows and heartbeats.
-    async fn open(&self) -> Result<[Arc<View>; 2]>;
-
-    /// Whether the replication task brings the tables to the target.
-    async fn is_carried(&self) -> Result<bool>;
-
-    /// Commits a heartbeat, whose number is greater than those before it.
-    async fn beat(&self) -> Result<Option<(u64, Written)>>;
-
-    async fn last_beat_on_target(&self) -> Result<u64>;
-
-    /// Prunes old runs, and lists this one's tables, so that an unfinished run shows as such.
-    async fn announce(&self, run: &str, scope: &str, tables: &[TableName]) -> Result<()>;
-
-    /// Commits the source's half of a chunk.
-    async fn publish(&self, attempt: &Attempt, view: &View, chunk: &ChunkResult) -> Result<Option<Written>>;
-
-    /// Records the verdict on the source, and the target's half on the target.
-    async fn settle(&self, attempt: &Attempt, view: &View, chunk: &ChunkResult) -> Result<()>;
-
-    async fn conclude(&self, attempt: &Attempt, table: &LedgerTable) -> Result<()>;
-
-    /// The latest run by default.
-    async fn read(&self, run: Option<&str>) -> Result<LedgerRun>;
-
-    /// Returns what it removed.
-    async fn remove(&self) -> Result<Vec<String>>;
+    /// As in a `Batch`, for where it stands before the first.
+    fn bookmark(&self) -> String;
 }

@@ -2,41 +2,53 @@
 
 mod address;
 mod api;
+mod identity;
+mod ledger;
 mod link;
+mod manners;
 mod mongodb;
 mod mysql;
 mod postgres;
 mod sql;
-
-use std::time::Duration;
+mod sql_link;
 
 pub use address::Address;
 use address::Engine;
 pub use api::*;
+pub use identity::*;
+pub use ledger::*;
 pub use link::*;
+pub use manners::Manners;
+pub use mysql::Found;
 use proto::Result;
-
-const NO_RELAY: &str = "--via source needs a native MySQL or MariaDB replica as the target. Leave it out";
-
-/// How rowproof behaves on every connection.
-#[derive(Clone, Debug)]
-pub struct Manners {
-    /// Named in a comment on each query.
-    pub run: String,
-    pub query_timeout: Duration,
-}
 
 /// Connects to both servers, and finds out what they offer. Writes nothing.
 pub async fn connect(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
     if [source.engine, target.engine].contains(&Engine::MongoDb) {
         return mongodb::link(source, target, manners).await;
     }
-    sql::link(source, target, manners).await
+    sql_link::link(source, target, manners).await
+}
+
+/// Connects to a source alone. Writes nothing.
+pub async fn origin(source: &Address, manners: &Manners) -> Result<Origin> {
+    match source.engine {
+        Engine::MySql => mysql::origin(source, manners).await,
+        _ => Err(source.refusal("agent and replay need the checksum tables of MySQL or MariaDB. Use `rowproof check`")),
+    }
+}
+
+/// The replicas of `servers`, and theirs, each once and none of `servers` among them. They are reached as `login` is.
+pub async fn replicas(servers: &[Address], login: &Address, manners: &Manners) -> Result<Vec<Found>> {
+    match servers.iter().chain([login]).find(|server| server.engine != Engine::MySql) {
+        None => mysql::replicas(servers, login, manners).await,
+        Some(other) => Err(other.refusal("--replicas needs MySQL or MariaDB. Name each replica with --target")),
+    }
 }
 
 /// The dialect of the server at `address`, without connecting.
 pub fn dialect(address: &Address) -> &'static dyn Dialect {
-    if address.engine == Engine::MongoDb { &mongodb::MongoDialect } else { sql::dialect(address) }
+    if address.engine == Engine::MongoDb { &mongodb::MongoDialect } else { sql_link::dialect(address) }
 }
 
 /// The statements that give an account all that rowproof can use, on the server at `address`. With none, on MySQL.
@@ -44,6 +56,6 @@ pub fn grants(address: Option<&Address>) -> &'static str {
     if address.is_some_and(|address| address.engine == Engine::MongoDb) {
         mongodb::GRANTS
     } else {
-        sql::grants(address)
+        sql_link::grants(address)
     }
 }

@@ -7,65 +7,9 @@ use async_trait::async_trait;
 use proto::{Point, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{ChangeLog, Clock, Database, Ledger, Relay};
+use crate::{ChangeLog, Clock, Database, Ledger, Records, Relay, Resume, Role};
 
-/// Who a server is.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    /// Without the password.
-    pub url: String,
-    pub product: &'static str,
-    pub version: String,
-    /// What the server calls itself. A clone may have the same.
-    pub id: String,
-    /// The id that a release without this field stored, then ` at ` and what tells clones apart. It survives a restart.
-    pub instance: String,
-    pub tls: bool,
-    /// How each read is known to have run on this server.
-    pub routing: &'static str,
-    /// How rowproof's settings are known to hold for its own queries, and for no others.
-    pub session: &'static str,
-    pub script: ScriptTarget,
-}
-
-/// What a script needs to know of the server that it is for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ScriptTarget {
-    /// A condition that holds on this server alone.
-    pub test: String,
-    /// The statements that keep a session's writes on this server. Empty if none can.
-    pub local: Vec<String>,
-}
-
-impl Identity {
-    /// Whether this is the server that was stored under this name, by any release.
-    pub fn answers_to(&self, stored: &str) -> bool {
-        self.instance == stored || self.instance.split_once(" at ").is_some_and(|(short, _)| short == stored)
-    }
-}
-
-/// A server's part in replication, at one moment.
-#[derive(Clone, Debug, Default)]
-pub struct Role {
-    /// The servers and groups whose changes it applies. `None` if the account may not ask.
-    pub upstreams: Option<Vec<String>>,
-    /// That of them which is a group, and whether it has other members.
-    pub group: Option<(String, bool)>,
-    /// It keeps no log that any task could follow.
-    pub is_unfollowable: bool,
-    /// The application cannot write to it.
-    pub is_passive: bool,
-    /// Differs at two moments if the log's settings have changed, or replication has written past the log.
-    pub log_state: String,
-    /// Which of its appliers or receivers is not running.
-    pub stopped: Option<String>,
-    /// Which of the replicas that it keeps a place in its log for is not reading.
-    pub unread: Option<String>,
-    /// How long it is set to wait before it applies a change.
-    pub delay: Duration,
-    /// Why it takes no repair, and the remedy.
-    pub read_only: Option<String>,
-}
+pub(crate) const NO_RELAY: &str = "--via source needs a native MySQL or MariaDB replica as the target. Leave it out";
 
 /// What a statement about the link rests on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +38,24 @@ pub trait Replica: Send + Sync {
     /// `Applied` only if every transaction up to the point is visible on the target. Fails with `ErrorKind::Moved` if
     /// the target's position has turned out to be another server's.
     async fn progress(&self, point: &Point) -> Result<Progress>;
+
+    /// Where it stands now, if that can be told.
+    async fn applied(&self) -> Result<Option<Applied>> {
+        Ok(None)
+    }
+}
+
+/// A replica's own position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Applied {
+    /// As the server writes it.
+    pub name: String,
+    /// Reads from the source's log all that the replica has yet to apply.
+    pub pending: Resume,
+    /// Its applier is stopped, and has applied nothing of `pending`.
+    pub is_still: bool,
+    /// An error has stopped it, so it will not go on by itself.
+    pub has_failed: bool,
 }
 
 /// How a change can reach the target before it reaches the source.
@@ -159,6 +121,14 @@ where
         }
         tokio::time::sleep((since.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100))).await;
     }
+}
+
+/// A source by itself, for `rowproof agent` and `rowproof replay`.
+pub struct Origin {
+    pub database: Arc<dyn Database>,
+    pub clock: Arc<dyn Clock>,
+    pub log: Arc<dyn ChangeLog>,
+    pub records: Arc<dyn Records>,
 }
 
 /// The two servers, and what they offer together. Each `Err` says what is lacking, and the remedy.

@@ -1,4 +1,4 @@
-//! What the SQL engines share, and the links between them.
+//! What the SQL engines share.
 
 mod session;
 mod text;
@@ -11,8 +11,7 @@ pub use session::{After, LEASE_LIMIT, Limit, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};
 pub use trigger::effect;
 
-use crate::address::Engine;
-use crate::{Address, Backflow, ChangeLog, Clock, Database, Dialect, Lead, Link, Manners, Role, mysql, postgres};
+use crate::{Backflow, ChangeLog, Clock, Database, Lead, Link, Role};
 
 /// What a source offers whatever the target is.
 pub struct Source {
@@ -49,22 +48,4 @@ impl Source {
             same_server: false,
         }
     }
-}
-
-pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
-    let (source, target) = match (source.engine == Engine::MySql, target.engine == Engine::MySql) {
-        (true, true) => return mysql::link(source, target, manners).await,
-        (false, false) => return postgres::link(source, target, manners).await,
-        (true, false) => tokio::try_join!(mysql::source(source, manners), postgres::target(target, manners))?,
-        (false, true) => tokio::try_join!(postgres::source(source, manners), mysql::target(target, manners))?,
-    };
-    Ok(source.with(target))
-}
-
-pub fn dialect(address: &Address) -> &'static dyn Dialect {
-    if address.engine == Engine::MySql { &mysql::MySqlDialect } else { &postgres::PostgresDialect }
-}
-
-pub fn grants(address: Option<&Address>) -> &'static str {
-    if address.is_none_or(|address| address.engine == Engine::MySql) { mysql::GRANTS } else { postgres::GRANTS }
 }

@@ -38,12 +38,14 @@ pub enum Cell {
 }
 
 /// An insert has no old key, and a delete no new one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
     pub old: Option<Key>,
     pub new: Option<Key>,
     /// In the order of `View::fields`. Empty for a delete, and where only keys were asked for.
     pub cells: Vec<Cell>,
+    /// The row as it was, where images were asked for. `Kept` is a field that is the same afterwards.
+    pub before: Vec<Cell>,
 }
 
 impl Change {
@@ -64,7 +66,7 @@ impl Change {
             Cell::Kept | Cell::Unknown => size_of::<Cell>(),
         };
         let keys = self.old.iter().chain(&self.new).map(Key::weight).sum::<usize>();
-        size_of::<Self>() + keys + self.cells.iter().map(cell).sum::<usize>()
+        size_of::<Self>() + keys + self.cells.iter().chain(&self.before).map(cell).sum::<usize>()
     }
 }
 

@@ -37,8 +37,18 @@ pub struct Checksum {
 }
 
 impl Checksum {
+    pub fn of_row(hash: u64) -> Self {
+        Self { crc: hash, count: 1 }
+    }
+
+    pub fn total<'a>(sums: impl IntoIterator<Item = &'a Self>, fold: Fold) -> Self {
+        let mut total = Self::default();
+        sums.into_iter().for_each(|sum| total.add(*sum, fold));
+        total
+    }
+
     pub fn add_row(&mut self, hash: u64, fold: Fold) {
-        self.add(Self { crc: hash, count: 1 }, fold);
+        self.add(Self::of_row(hash), fold);
     }
 
     pub fn add(&mut self, other: Self, fold: Fold) {

@@ -3,11 +3,13 @@
 mod catalog;
 mod change;
 mod checksum;
+mod diff_kind;
 mod error;
 mod json;
 mod leniency;
 mod outcome;
 mod plan;
+mod record;
 mod span;
 mod value;
 
@@ -17,11 +19,13 @@ pub use catalog::{
 };
 pub use change::{Affected, Cell, Change, Event, Point, Position};
 pub use checksum::{Checksum, Fold, HashAt, Hashing, RowHasher};
+pub use diff_kind::DiffKind;
 pub use error::{Error, ErrorKind, Result};
 pub use json::{EditKind, Json, JsonEdit};
 pub use leniency::Leniency;
-pub use outcome::{ChunkResult, Counts, DiffKind, RowDiff, Step, StructureDiff, Verdict};
+pub use outcome::{ChunkResult, Counts, RowDiff, Step, StructureDiff, Verdict};
 pub use plan::{Field, Plan, View};
+pub use record::{Record, Sums};
 pub use span::Span;
 pub use value::{Float, Key, Kind, Row, Value, uuid_spellings};
 

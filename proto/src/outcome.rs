@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Advance, Checksum, Key, Span, Value};
+use crate::{Advance, Checksum, DiffKind, Key, Span, Value};
 
 /// Ordered so that the verdict on a whole is the greatest of its parts'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,26 +26,6 @@ impl Verdict {
             Self::Skipped => "skipped",
             Self::Undecided => "undecided",
             Self::Inconsistent => "inconsistent",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DiffKind {
-    Missing,
-    Extra,
-    Changed,
-}
-
-impl DiffKind {
-    pub const ALL: [Self; 3] = [Self::Missing, Self::Extra, Self::Changed];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Missing => "missing",
-            Self::Extra => "extra",
-            Self::Changed => "changed",
         }
     }
 }
@@ -212,11 +192,19 @@ pub struct ChunkResult {
     pub ignored: u64,
     /// It stands for the rest of a table whose check ended early, and was not read.
     pub is_uncut: bool,
+    /// It was read on a target that has not caught up, so it is undecided even with no difference.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_behind: bool,
     /// Why the chunk, or some of its rows, got no verdict.
     pub reason: Option<String>,
 }
 
 impl ChunkResult {
+    /// Nothing was found in it, and it is undecided only as its target has not caught up.
+    pub fn is_only_behind(&self) -> bool {
+        self.is_behind && self.counts == Counts::default()
+    }
+
     pub fn verdict(&self) -> Verdict {
         if self.counts.differing() > 0 {
             Verdict::Inconsistent

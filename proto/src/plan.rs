@@ -98,6 +98,17 @@ impl View {
         if self.table.row_bytes == 0 { 200 } else { self.table.row_bytes.max(32) }
     }
 
+    /// Equal for two views whose readings can stand in for each other.
+    pub fn reading_key(&self) -> String {
+        let field = |field: &Field| {
+            let Column { name, declared, collation, .. } = &self.table.columns[field.column];
+            serde_json::json!([name, declared, collation, field.kind, field.transcode, field.leniency])
+        };
+        let (table, fields) = (&self.table, self.fields.iter().map(field).collect::<Vec<_>>());
+        let order = serde_json::json!([self.key_len, self.keyless, self.index, self.avoids_indexes]);
+        serde_json::json!([table.name, table.identity, fields, order, self.filter, self.hashing]).to_string()
+    }
+
     pub fn key_names(&self) -> Vec<String> {
         (0..self.key_len).map(|field| self.column(field).name.clone()).collect()
     }
@@ -128,6 +139,11 @@ impl Plan {
 
     pub fn keyless(&self) -> bool {
         self.source.keyless
+    }
+
+    /// Whether a chunk is read in one snapshot on each side.
+    pub fn has_snapshots(&self) -> bool {
+        self.ordered && !self.source.table.lacks_snapshots && !self.target.table.lacks_snapshots
     }
 
     /// Whether any integer can bound a chunk, in the order of numbers.

@@ -28,6 +28,12 @@ impl Span {
             && self.upper.as_ref().is_none_or(|upper| ints(upper).is_some_and(|(key, upper)| key < upper))
     }
 
+    /// Whether it holds the key in `Key`'s own order, which is the server's for integers and a guess for the rest.
+    pub fn likely_holds(&self, key: &Key) -> bool {
+        let is_above = |bound: &Key| key.0[..bound.0.len().min(key.0.len())] > bound.0[..];
+        self.lower.as_ref().is_none_or(is_above) && !self.upper.as_ref().is_some_and(is_above)
+    }
+
     /// The narrowest span known here to hold the key.
     pub fn around(key: &Key) -> Self {
         let of_int = |int: i128| Self { partition: None, lower: Some(Key::int(int - 1)), upper: Some(Key::int(int)) };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engines::{Address, CatalogRequest, Link, Manners, Resume};
-use proto::{Cell, ErrorKind, Field, Fold, HashAt, Hashing, Key, Position, Result, Span, TableName, View};
-use rowproof_replayer::Follower;
+use proto::{Cell, ErrorKind, Field, Fold, HashAt, Hashing, Key, Position, Result, TableName, View};
+use rowproof_replayer::{Follower, Window};
 
 /// As in the product.
 #[global_allocator]
@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
     // The reader runs only once this task waits, so it misses no window.
     follower.start();
     match rest.first().map(String::as_str) {
-        None => println!("{}", follower.reach(end).await.map(|()| follower.bookmark())?.unwrap_or_default()),
+        None => println!("{}", follower.reach(end).await.map(|()| follower.bookmark())?),
         Some("unchecked") => println!("{}", follower.reach(end).await.map(|()| 0)?),
         Some("keys") => println!("{}", keys(&follower, &view, end).await?),
         Some("rows") => println!("{}", rows(&follower, &view, end).await?),
@@ -43,7 +43,7 @@ async fn main() -> Result<()> {
 /// As `watch` does: keeps every changed key.
 async fn keys(follower: &Arc<Follower>, view: &Arc<View>, end: Position) -> Result<usize> {
     follower.follow(view, Position::default());
-    let window = follower.keys_in(&view.table.name, &Span::default());
+    let window = Window::on_keys(follower, &view.table.name);
     let mut count = 0;
     loop {
         let reached = tokio::time::timeout(DRAIN_PERIOD, follower.reach(end)).await;
@@ -57,7 +57,7 @@ async fn keys(follower: &Arc<Follower>, view: &Arc<View>, end: Position) -> Resu
 /// As a look at hot rows does: decodes every row whole, and keeps those of a few keys, here 1 to 100.
 async fn rows(follower: &Arc<Follower>, view: &Arc<View>, end: Position) -> Result<usize> {
     follower.follow(view, Position::default());
-    let window = follower.changes_to(&view.table.name, &(1..=100).map(Key::int).collect::<Vec<_>>());
+    let window = Window::on_rows(follower, &view.table.name, &(1..=100).map(Key::int).collect::<Vec<_>>());
     let changes = window.changes(Position::default(), end).await?;
     let values = |cells: &[Cell]| cells.iter().filter(|cell| matches!(cell, Cell::Value(_))).count();
     Ok(changes.list.iter().filter(|(_, change)| values(&change.cells) == view.fields.len()).count())

@@ -18,10 +18,6 @@ impl Distinct {
         std::mem::replace(block, *block | bit) & bit == 0
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.blocks.iter().flat_map(|(&block, &bits)| ints(block, bits)).chain(self.others.iter().cloned())
-    }
-
     pub fn into_keys(self) -> impl Iterator<Item = Key> {
         self.blocks.into_iter().flat_map(|(block, bits)| ints(block, bits)).chain(self.others)
     }
@@ -48,9 +44,8 @@ mod tests {
         assert!(keys.iter().all(|key| distinct.insert(key)));
         assert!(!keys.iter().any(|key| distinct.insert(key)));
         keys.sort();
-        for mut found in [distinct.keys().collect::<Vec<_>>(), distinct.into_keys().collect()] {
-            found.sort();
-            assert_eq!(found, keys);
-        }
+        let mut found: Vec<Key> = distinct.into_keys().collect();
+        found.sort();
+        assert_eq!(found, keys);
     }
 }

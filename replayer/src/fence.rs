@@ -1,174 +1,227 @@
 //! Waits until the target has applied all that the source had at some moment.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use engines::{Clock, Ledger, Progress, Replica};
-use proto::{ErrorKind, Point, Position, Result, lock};
+use engines::{Applied, Ledger, Progress, Replica};
+use proto::{Error, ErrorKind, Point, Position, Result, lock};
 use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::Instant;
+
+/// A target that takes longer to pass is not kept pace with: nothing is held open for it, and the agent goes ahead.
+const PROMPT: Duration = Duration::from_millis(1500);
 
 pub enum FenceKind {
     /// Exact.
     Replica(Arc<dyn Replica>),
+    /// Nothing is waited for: the target is taken where it stands.
+    Behind(Arc<dyn Replica>, Behind),
     /// A heartbeat row shows up on the target. Parallel appliers may bring it up to this much early.
     Row(Arc<dyn Ledger>, Duration),
     /// Nothing tells; the target is taken to be at most `--max-lag` behind.
     None,
 }
 
-/// A moment on the source, for the target to reach.
+/// A replica that is checked as of its own position. The follower reads from there.
 #[derive(Clone, Debug)]
-pub struct Ticket {
-    /// `None` for a source that cannot tell its position.
-    pub point: Option<Point>,
-    /// How long after passing the fence the target may still lack a write from before this moment.
-    pub slack: Duration,
-    beat: Option<u64>,
-    pub issued: Instant,
+pub struct Behind {
+    pub applied: Applied,
+    /// Why it is not waited for.
+    pub why: String,
 }
 
-impl Ticket {
+/// Only `Fence::pass` makes one: the target has applied all up to its point.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Passed {
+    /// `None` for a source that cannot tell its position.
+    pub point: Option<Point>,
+    /// How long the target may still lack a write from before that point.
+    pub slack: Duration,
+    /// Passing says nothing of the target.
+    pub is_blind: bool,
+    /// No earlier than the point.
+    pub fenced: Instant,
+    /// Why it may have passed too early, so that no difference may rest on it.
+    pub unproved: Option<String>,
+}
+
+impl Passed {
     pub fn position(&self) -> Position {
         self.point.as_ref().map(|point| point.position).unwrap_or_default()
     }
 
-    /// Whether passing the fence says nothing of the target.
-    pub fn is_blind(&self) -> bool {
-        self.beat.is_none() && !self.slack.is_zero()
+    /// For rows that the log shows unchanged up to a later point: passing that would tell no more of them.
+    pub fn extended_to(&self, point: Option<Point>) -> Self {
+        Self { point, ..self.clone() }
     }
 }
 
-/// The last answer to a question, and when it was put. Callers take turns, so that many need no more connections
-/// than one, and they share an answer to a question that was put after they asked.
-type Shared<T> = AsyncMutex<Option<(Instant, T)>>;
+/// What the target is to reach.
+#[derive(Clone)]
+struct Goal {
+    point: Option<Point>,
+    beat: Option<u64>,
+    set: Instant,
+}
 
-/// A ticket's point and heartbeat.
-type Goal = (Option<Point>, Option<u64>);
+impl Goal {
+    fn rank(&self) -> (Option<u64>, Option<Position>) {
+        (self.beat, self.point.as_ref().map(|point| point.position).filter(|_| self.beat.is_none()))
+    }
+}
+
+struct Answer {
+    goal: Goal,
+    progress: Progress,
+    /// The tick and the time at which the question was put.
+    put: (u64, Instant),
+}
+
+#[derive(Default)]
+struct Lateness {
+    lag: Duration,
+    /// A goal that was not reached in time. Until it is, nobody waits again.
+    overdue: Option<Goal>,
+    /// The last such wait's error.
+    timeout: Option<Error>,
+}
 
 pub struct Fence {
     kind: FenceKind,
-    clock: Option<Arc<dyn Clock>>,
     max_lag: Duration,
-    barrier: Shared<Point>,
-    end: Shared<Position>,
-    progress: Shared<(Goal, Progress)>,
-    /// A ticket that did not pass in time. Until it does, nobody waits again.
-    overdue: Mutex<Option<Ticket>>,
-    lag: Mutex<Duration>,
-    /// Why the last ticket may have passed too early.
-    unproved: Mutex<Option<String>>,
+    ticks: AtomicU64,
+    last: AsyncMutex<Option<Answer>>,
+    lateness: Mutex<Lateness>,
 }
 
 impl Fence {
-    pub fn new(kind: FenceKind, clock: Option<Arc<dyn Clock>>, max_lag: Duration) -> Self {
-        let (barrier, end, progress, overdue, lag, unproved) = Default::default();
-        Self { kind, clock, max_lag, barrier, end, progress, overdue, lag, unproved }
+    pub fn new(kind: FenceKind, max_lag: Duration) -> Self {
+        let (ticks, last, lateness) = Default::default();
+        Self { kind, max_lag, ticks, last, lateness }
     }
 
     pub fn name(&self) -> &'static str {
         match self.kind {
-            FenceKind::Replica(_) => "replica",
+            FenceKind::Replica(_) | FenceKind::Behind(..) => "replica",
             FenceKind::Row(..) => "row",
             FenceKind::None => "none",
         }
     }
 
+    pub fn behind(&self) -> Option<&Behind> {
+        if let FenceKind::Behind(_, behind) = &self.kind { Some(behind) } else { None }
+    }
+
     /// How long the target has lately taken to pass; `None` if that cannot be known.
     pub fn lag(&self) -> Option<Duration> {
-        let overdue = lock(&self.overdue).as_ref().map(|ticket| ticket.issued.elapsed());
-        (!matches!(self.kind, FenceKind::None)).then(|| overdue.unwrap_or_else(|| *lock(&self.lag)))
+        let lateness = lock(&self.lateness);
+        let lag = lateness.overdue.as_ref().map_or(lateness.lag, |goal| goal.set.elapsed());
+        matches!(self.kind, FenceKind::Replica(_) | FenceKind::Row(..)).then_some(lag)
     }
 
-    /// Why no difference may rest on the last ticket's passing.
-    pub fn unproved(&self) -> Option<String> {
-        lock(&self.unproved).clone()
+    pub fn is_prompt(&self) -> bool {
+        self.lag().is_none_or(|lag| lag <= PROMPT)
     }
 
-    /// A point at or after all that any reader of the source has seen, up to which all is visible.
-    pub async fn barrier(&self) -> Result<Option<Point>> {
-        let Some(clock) = &self.clock else { return Ok(None) };
-        let asked = Instant::now();
-        let mut last = self.barrier.lock().await;
-        if last.as_ref().is_none_or(|(began, _)| *began < asked) {
-            let (began, point) = (Instant::now(), clock.barrier().await?);
-            if last.as_ref().is_some_and(|(_, last)| point.position < last.position) {
-                return Err(ErrorKind::Gap.because("source: its log has been reset"));
-            }
-            *last = Some((began, point));
-        }
-        Ok(last.as_ref().map(|(_, point)| point.clone()))
+    /// Why a wait has lasted for all of `--max-lag`, if one ever has.
+    pub fn timeout(&self) -> Option<Error> {
+        lock(&self.lateness).timeout.clone()
     }
 
-    /// At or after all that the target has seen.
-    pub async fn end(&self) -> Result<Position> {
-        let Some(clock) = &self.clock else { return Ok(Position::default()) };
-        let asked = Instant::now();
-        match &mut *self.end.lock().await {
-            Some((began, end)) if *began > asked => Ok(*end),
-            last => Ok(last.insert((Instant::now(), clock.end().await?)).1),
-        }
+    /// Fails with `ErrorKind::Lag` after `--max-lag`, or at once while an earlier goal is overdue.
+    pub async fn pass(&self, point: Option<Point>) -> Result<Passed> {
+        self.pass_holding(point, &mut None::<()>).await
     }
 
-    pub async fn ticket(&self) -> Result<Ticket> {
-        let point = self.barrier().await?;
+    /// As `pass`. It drops `held` once the target has turned out not to be prompt.
+    pub async fn pass_holding<T>(&self, point: Option<Point>, held: &mut Option<T>) -> Result<Passed> {
         let (slack, beat) = match &self.kind {
-            FenceKind::Replica(_) => (Duration::ZERO, None),
-            FenceKind::Row(ledger, early) => match ledger.beat().await? {
-                Some((beat, _)) => (*early, Some(beat)),
-                None => (self.max_lag, None),
-            },
+            FenceKind::Replica(_) | FenceKind::Behind(..) => (Duration::ZERO, None),
+            FenceKind::Row(ledger, early) => {
+                ledger.beat().await?.map_or((self.max_lag, None), |beat| (*early, Some(beat.0)))
+            }
             FenceKind::None => (self.max_lag, None),
         };
-        Ok(Ticket { point, slack, beat, issued: Instant::now() })
-    }
-
-    /// Fails with `ErrorKind::Lag` after `--max-lag`, or at once while an earlier ticket is overdue.
-    pub async fn pass(&self, ticket: &Ticket) -> Result<()> {
-        let since = Instant::now();
-        loop {
-            let progress = self.progress(ticket).await?;
-            let Progress::Behind(trouble) = progress else {
-                *lock(&self.unproved) = if let Progress::Unproved(why) = progress { Some(why) } else { None };
-                *lock(&self.lag) = since.elapsed();
-                return Ok(());
+        let (goal, mut pause) = (Goal { point, beat, set: Instant::now() }, Duration::ZERO);
+        let unproved = loop {
+            let trouble = match self.progress(&goal, pause).await? {
+                Progress::Applied => break None,
+                Progress::Unproved(why) => break Some(why),
+                Progress::Behind(trouble) => trouble,
             };
+            self.note_wait(&goal, trouble)?;
             self.ensure_moving().await?;
-            let waited = since.elapsed();
-            if waited >= self.max_lag {
-                lock(&self.overdue).get_or_insert_with(|| ticket.clone());
-                return Err(self.too_late(trouble));
-            }
-            let known = *lock(&self.lag);
-            *lock(&self.lag) = waited.max(known);
-            tokio::time::sleep((waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(100))).await;
-        }
+            held.take_if(|_| !self.is_prompt());
+            pause = (goal.set.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100));
+            tokio::time::sleep(pause).await;
+        };
+        lock(&self.lateness).lag = goal.set.elapsed();
+        Ok(Passed {
+            point: goal.point,
+            slack,
+            is_blind: beat.is_none() && !slack.is_zero(),
+            fenced: goal.set,
+            unproved,
+        })
     }
 
-    /// Fails while a ticket is overdue, which spares the source a read that nothing could be compared with.
+    /// Fails while a goal is overdue, which spares the source a read that nothing could be compared with.
     pub async fn ensure_moving(&self) -> Result<()> {
-        let Some(overdue) = lock(&self.overdue).clone() else { return Ok(()) };
-        match self.progress(&overdue).await? {
+        let Some(overdue) = lock(&self.lateness).overdue.clone() else { return Ok(()) };
+        match self.progress(&overdue, Duration::ZERO).await? {
             Progress::Behind(trouble) => Err(self.too_late(trouble)),
             Progress::Applied | Progress::Unproved(_) => {
-                *lock(&self.overdue) = None;
+                lock(&self.lateness).overdue = None;
                 Ok(())
             }
         }
     }
 
-    async fn progress(&self, ticket: &Ticket) -> Result<Progress> {
-        let (asked, question) = (Instant::now(), (ticket.point.clone(), ticket.beat));
-        match &mut *self.progress.lock().await {
-            Some((began, (answered, progress))) if *began > asked && *answered == question => Ok(progress.clone()),
-            last => Ok(last.insert((Instant::now(), (question, self.ask_target(ticket).await?))).1.1.clone()),
+    fn note_wait(&self, goal: &Goal, trouble: Option<String>) -> Result<()> {
+        let (mut lateness, waited) = (lock(&self.lateness), goal.set.elapsed());
+        lateness.lag = lateness.lag.max(waited);
+        if waited < self.max_lag {
+            return Ok(());
         }
+        lateness.overdue.get_or_insert_with(|| goal.clone());
+        Err(lateness.timeout.insert(self.too_late(trouble)).clone())
     }
 
-    async fn ask_target(&self, ticket: &Ticket) -> Result<Progress> {
-        match (&self.kind, &ticket.point, ticket.beat) {
+    /// Callers take turns, and share answers, so that thousands of chunks which wait cost the target as much as one.
+    /// That it is behind may be `stale` old. That it has passed must come from a question that was put after this call.
+    async fn progress(&self, goal: &Goal, stale: Duration) -> Result<Progress> {
+        let asked = self.ticks.fetch_add(1, SeqCst);
+        let mut last = self.last.lock().await;
+        let serves = |answer: &&Answer| match (&answer.progress, answer.put) {
+            (Progress::Behind(_), (tick, time)) => {
+                answer.goal.rank() <= goal.rank() && (tick > asked || time.elapsed() < stale)
+            }
+            (_, (tick, _)) => {
+                answer.goal.rank() >= goal.rank() && answer.goal.beat.is_some() == goal.beat.is_some() && tick > asked
+            }
+        };
+        if let Some(answer) = last.as_ref().filter(serves) {
+            return Ok(answer.progress.clone());
+        }
+        let put = (self.ticks.fetch_add(1, SeqCst), Instant::now());
+        let progress = self.ask_target(goal).await?;
+        *last = Some(Answer { goal: goal.clone(), progress: progress.clone(), put });
+        Ok(progress)
+    }
+
+    async fn ask_target(&self, goal: &Goal) -> Result<Progress> {
+        match (&self.kind, goal.beat) {
             // A replica that needs a point is not offered for a source that has none.
-            (FenceKind::Replica(replica), point, _) => replica.progress(&point.clone().unwrap_or_default()).await,
-            (FenceKind::Row(ledger, _), _, Some(beat)) if ledger.last_beat_on_target().await? < beat => {
+            (FenceKind::Replica(replica), _) => replica.progress(&goal.point.clone().unwrap_or_default()).await,
+            (FenceKind::Behind(replica, Behind { applied, .. }), _) if applied.is_still => {
+                match replica.applied().await?.is_some_and(|now| now.is_still && now.pending == applied.pending) {
+                    true => Ok(Progress::Applied),
+                    false => Err(ErrorKind::Lag.because("the target's applier was started meanwhile. Check again")),
+                }
+            }
+            (FenceKind::Row(ledger, _), Some(beat)) if ledger.last_beat_on_target().await? < beat => {
                 let why =
                     "the heartbeat row has not arrived. If the task does not carry __tencentdb__, use --fence none";
                 Ok(Progress::Behind(Some(why.into())))
@@ -177,7 +230,7 @@ impl Fence {
         }
     }
 
-    fn too_late(&self, trouble: Option<String>) -> proto::Error {
+    fn too_late(&self, trouble: Option<String>) -> Error {
         let trouble = trouble.unwrap_or_else(|| "let it catch up, or raise --max-lag".into());
         ErrorKind::Lag.because(format!("the target is more than {:?} behind (--max-lag): {trouble}", self.max_lag))
     }

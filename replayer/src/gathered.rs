@@ -10,15 +10,15 @@ pub const WINDOW_BYTES: usize = 64 << 20;
 
 const OVERFLOW: &str = "the table changed faster than the window can hold";
 
-/// Which rows changed. A caller that only goes through the keys gets them as a list.
+/// Which rows changed.
 #[derive(Clone, Debug, Default)]
-pub struct Touched<Keys = HashSet<Key>> {
+pub struct Touched<Keys = Vec<Key>> {
     pub keys: Keys,
     /// Holds the changed rows that `keys` does not list.
     pub overflow: Option<Span>,
 }
 
-impl Touched<Vec<Key>> {
+impl Touched {
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty() && self.overflow.is_none()
     }
@@ -42,9 +42,18 @@ impl Touched<Distinct> {
     }
 }
 
+pub struct Moved {
+    position: Position,
+    pub old: Key,
+    pub new: Key,
+    pub is_taken: bool,
+}
+
 pub enum Kind {
-    /// The keys that change within a span.
-    Keys(Span),
+    /// The keys that change.
+    Keys,
+    /// Only the changes of key.
+    Moves,
     /// Every change to these rows, also after they change their key.
     Rows(HashSet<Key>),
     Everything,
@@ -55,7 +64,7 @@ pub struct Gathered {
     touched: Touched<Distinct>,
     pub changes: Vec<(Position, Change)>,
     /// Key changes, in order.
-    pub moves: Vec<(Key, Key)>,
+    pub moves: Vec<Moved>,
     /// Up to where the window lacks changes, and why.
     pub doubt: Option<(Position, &'static str)>,
     pub weight: usize,
@@ -74,30 +83,29 @@ impl Gathered {
 
     pub fn add(&mut self, position: Position, change: &Change) {
         match &mut self.kind {
-            Kind::Keys(span) if self.shed => {
-                return change.keys().filter(|key| span.may_hold(key)).for_each(|key| self.touched.widen(key));
-            }
+            Kind::Keys if self.shed => return change.keys().for_each(|key| self.touched.widen(key)),
             _ if self.shed => return,
-            Kind::Keys(span) => {
-                for key in change.keys().filter(|key| span.may_hold(key)) {
-                    if self.touched.keys.insert(key) {
-                        // As a caller gets it: a hash set takes up to twice its contents.
-                        self.weight += key.weight() + size_of::<Key>();
-                    }
-                }
+            Kind::Keys => {
+                // As a caller gets it: a list takes up to twice its contents.
+                let new = change.keys().filter(|key| self.touched.keys.insert(key));
+                self.weight += new.map(|key| key.weight() + size_of::<Key>()).sum::<usize>();
+                return;
             }
+            Kind::Moves => {}
             Kind::Rows(keys) if !change.keys().any(|key| keys.contains(key)) => return,
             kind => {
                 if let (Kind::Rows(keys), Some((_, new))) = (kind, change.moved()) {
                     keys.insert(new.clone());
                 }
                 self.weight += change.weight();
-                self.changes.push((position, change.clone()));
+                let Change { old, new, cells, .. } = change;
+                let (old, new, cells) = (old.clone(), new.clone(), cells.clone());
+                self.changes.push((position, Change { old, new, cells, before: Vec::new() }));
             }
         }
         if let Some((old, new)) = change.moved() {
             self.weight += old.weight() + new.weight();
-            self.moves.push((old.clone(), new.clone()));
+            self.moves.push(Moved { position, old: old.clone(), new: new.clone(), is_taken: false });
         }
     }
 
@@ -109,19 +117,23 @@ impl Gathered {
     pub fn shed(&mut self) {
         std::mem::take(&mut self.touched.keys).into_keys().for_each(|key| self.touched.widen(&key));
         (self.changes, self.moves, self.weight, self.shed) = (Vec::new(), Vec::new(), 0, true);
-        if !matches!(self.kind, Kind::Keys(_)) {
+        if !matches!(self.kind, Kind::Keys) {
             self.doubt(Position { file: u64::MAX, offset: 0 }, OVERFLOW);
         }
     }
 
-    /// What has changed, with a doubt counted as "any row".
-    pub fn touched_so_far(&self) -> Touched {
-        let overflow = self.doubt.map(|_| Span::default()).or_else(|| self.touched.overflow.clone());
-        Touched { keys: self.touched.keys.keys().collect(), overflow }
+    /// `None` if it has shed them.
+    pub fn take_moves(&mut self, is_wanted: impl Fn(Position, &Key) -> bool) -> Option<Vec<Key>> {
+        let wanted = self.moves.iter_mut().filter(|moved| !moved.is_taken && is_wanted(moved.position, &moved.old));
+        let take = |moved: &mut Moved| {
+            moved.is_taken = true;
+            moved.new.clone()
+        };
+        (!self.shed).then(|| wanted.map(take).collect())
     }
 
-    /// Like `touched_so_far`, and starts afresh.
-    pub fn drain(&mut self) -> Touched<Vec<Key>> {
+    /// What has changed, with a doubt counted as "any row". It starts afresh.
+    pub fn drain(&mut self) -> Touched {
         let kind = std::mem::replace(&mut self.kind, Kind::Everything);
         let Self { touched, doubt, .. } = std::mem::replace(self, Self::new(kind));
         Touched {
@@ -136,12 +148,12 @@ mod tests {
     use super::*;
 
     fn insert(id: i128) -> Change {
-        Change { old: None, new: Some(Key::int(id)), cells: Vec::new() }
+        Change { new: Some(Key::int(id)), ..Change::default() }
     }
 
     #[test]
     fn shed_keys_stay_covered_by_a_range() {
-        let mut gathered = Gathered::new(Kind::Keys(Span::default()));
+        let mut gathered = Gathered::new(Kind::Keys);
         [40, 7].into_iter().for_each(|id| gathered.add(Position::default(), &insert(id)));
         gathered.shed();
         gathered.add(Position::default(), &insert(90));

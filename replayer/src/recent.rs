@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::quality::RandomState;
+use foldhash::quality::FixedState;
 use proto::{Key, TableName};
+use tokio::time::Instant;
 
 const SLOTS: usize = 1 << 20;
 const TICK: Duration = Duration::from_millis(100);
@@ -22,7 +23,7 @@ pub struct Witness {
 
 pub struct Recent {
     start: Instant,
-    hasher: RandomState,
+    hasher: FixedState,
     /// When a key with this hash last changed, in ticks since `start`. A collision only makes a row seem busier.
     slots: Vec<u32>,
     witnesses: VecDeque<Witness>,
@@ -33,7 +34,7 @@ impl Recent {
     pub fn new(max_lag: Duration) -> Self {
         Self {
             start: Instant::now(),
-            hasher: RandomState::default(),
+            hasher: FixedState::default(),
             slots: vec![0; SLOTS],
             witnesses: VecDeque::new(),
             spacing: max_lag / WITNESSES_PER_MAX_LAG,

@@ -4,16 +4,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use proto::{Change, ErrorKind, Key, Position, Result, Span, TableName, lock};
+use proto::{Change, Error, ErrorKind, Key, Position, Result, TableName, lock};
 
-use crate::Follower;
+use crate::follower::Follower;
 use crate::gathered::{Gathered, Kind, Touched};
 
-/// The changes in (L, H].
+/// The changes up to H.
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     pub list: Vec<(Position, Change)>,
-    /// Why the list may lack some.
+    /// Why the list may lack some after L.
     pub doubt: Option<&'static str>,
 }
 
@@ -23,47 +23,37 @@ pub struct Window {
     id: u64,
 }
 
-impl Follower {
-    pub fn keys_in(self: &Arc<Self>, table: &TableName, span: &Span) -> Window {
-        self.window(table, Kind::Keys(span.clone()))
-    }
-
-    pub fn changes_to(self: &Arc<Self>, table: &TableName, keys: &[Key]) -> Window {
-        self.window(table, Kind::Rows(keys.iter().cloned().collect()))
-    }
-
-    pub fn all_changes(self: &Arc<Self>, table: &TableName) -> Window {
-        self.window(table, Kind::Everything)
-    }
-
-    fn window(self: &Arc<Self>, table: &TableName, kind: Kind) -> Window {
-        let mut state = lock(&self.state);
-        state.next_window += 1;
-        let id = state.next_window;
-        if let Some(followed) = state.tables.get_mut(table) {
-            followed.windows.insert(id, Gathered::new(kind));
-        }
-        Window { follower: self.clone(), table: table.clone(), id }
-    }
-}
-
 impl Window {
-    /// Fails with `ErrorKind::Schema` if the table has had DDL.
-    pub async fn touched_until(&self, end: Position) -> Result<Touched> {
-        self.follower.reach(end).await?;
-        self.read(|gathered| gathered.touched_so_far())
+    pub fn on_keys(follower: &Arc<Follower>, table: &TableName) -> Self {
+        Self::open(follower, table, Kind::Keys)
     }
 
-    /// Fails with `ErrorKind::Schema` if the table has had DDL.
+    pub fn on_moves(follower: &Arc<Follower>, table: &TableName) -> Self {
+        Self::open(follower, table, Kind::Moves)
+    }
+
+    pub fn on_rows(follower: &Arc<Follower>, table: &TableName, keys: &[Key]) -> Self {
+        Self::open(follower, table, Kind::Rows(keys.iter().cloned().collect()))
+    }
+
+    pub fn on_everything(follower: &Arc<Follower>, table: &TableName) -> Self {
+        Self::open(follower, table, Kind::Everything)
+    }
+
+    fn open(follower: &Arc<Follower>, table: &TableName, kind: Kind) -> Self {
+        let state = &mut *lock(&follower.state);
+        state.next_id += 1;
+        if let Some(followed) = state.tables.get_mut(table) {
+            followed.windows.insert(state.next_id, Gathered::new(kind));
+        }
+        Self { follower: follower.clone(), table: table.clone(), id: state.next_id }
+    }
+
+    /// All since it opened, those before `start` too. Fails with `ErrorKind::Schema` if the table has had DDL.
     pub async fn changes(&self, start: Position, end: Position) -> Result<Changes> {
         self.follower.reach(end).await?;
         self.read(|gathered| Changes {
-            list: gathered
-                .changes
-                .iter()
-                .filter(|(position, _)| *position > start && *position <= end)
-                .cloned()
-                .collect(),
+            list: gathered.changes.iter().take_while(|(position, _)| *position <= end).cloned().collect(),
             doubt: gathered.doubt.filter(|(position, _)| *position > start).map(|(_, why)| why),
         })
     }
@@ -74,20 +64,32 @@ impl Window {
     }
 
     /// What was touched since the last call.
-    pub fn drain(&self) -> Result<Touched<Vec<Key>>> {
+    pub fn drain(&self) -> Result<Touched> {
         self.read(Gathered::drain)
+    }
+
+    /// The new keys of the moves whose position and old key `is_wanted` takes, each move once. Fails with
+    /// `ErrorKind::Schema` if there were more than the window could hold.
+    pub fn take_moves(&self, is_wanted: impl Fn(Position, &Key) -> bool) -> Result<Vec<Key>> {
+        let lost = || ErrorKind::Schema.because(format!("too many rows of {} changed their key", self.table));
+        self.read(|gathered| gathered.take_moves(is_wanted))?.ok_or_else(lost)
+    }
+
+    /// Lets `take_moves` give them all again.
+    pub fn return_moves(&self) -> Result<()> {
+        self.read(|gathered| gathered.moves.iter_mut().for_each(|moved| moved.is_taken = false))
     }
 
     /// Opens a window on `keys` and on the keys that their rows have taken since this one opened, which it
     /// returns too. No key change falls between the two windows.
     pub fn hand_over(&self, keys: &[Key]) -> Result<(Window, Vec<Key>)> {
-        let next = self.follower.changes_to(&self.table, keys);
+        let next = Self::on_rows(&self.follower, &self.table, keys);
         let mut state = lock(&self.follower.state);
-        let windows = &mut state.tables.get_mut(&self.table).ok_or_else(|| self.altered())?.windows;
+        let windows = &mut state.tables.get_mut(&self.table).ok_or_else(|| altered(&self.table))?.windows;
         let mut known: HashSet<&Key> = keys.iter().collect();
         let moves = windows.get(&self.id).into_iter().flat_map(|gathered| &gathered.moves);
-        let taken: Vec<Key> =
-            moves.filter(|(old, new)| known.contains(old) && known.insert(new)).map(|(_, new)| new.clone()).collect();
+        let taken = moves.filter(|moved| known.contains(&moved.old) && known.insert(&moved.new));
+        let taken: Vec<Key> = taken.map(|moved| moved.new.clone()).collect();
         if let Some(Gathered { kind: Kind::Rows(wanted), .. }) = windows.get_mut(&next.id) {
             wanted.extend(taken.iter().cloned());
         }
@@ -98,17 +100,17 @@ impl Window {
     fn read<T>(&self, action: impl FnOnce(&mut Gathered) -> T) -> Result<T> {
         let state = &mut *lock(&self.follower.state);
         let followed = state.tables.get_mut(&self.table).filter(|followed| !followed.stale);
-        let gathered =
-            followed.and_then(|followed| followed.windows.get_mut(&self.id)).ok_or_else(|| self.altered())?;
+        let gathered = followed.and_then(|followed| followed.windows.get_mut(&self.id));
+        let gathered = gathered.ok_or_else(|| altered(&self.table))?;
         state.weight -= gathered.weight;
         let result = action(gathered);
         state.weight += gathered.weight;
         Ok(result)
     }
+}
 
-    fn altered(&self) -> proto::Error {
-        ErrorKind::Schema.because(format!("{} was altered during the check", self.table))
-    }
+pub(crate) fn altered(table: &TableName) -> Error {
+    ErrorKind::Schema.because(format!("{table} was altered during the check"))
 }
 
 impl Drop for Window {

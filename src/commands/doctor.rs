@@ -1,23 +1,40 @@
 //! `rowproof doctor`. It writes nothing.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use check::facts::{self, Standing};
-use check::{FenceChoice, Preflight};
+use check::{FenceChoice, Preflight, Start};
 
-use super::new_run_id;
+use super::targets::{Target, Targets};
 use crate::options::Options;
 use crate::report::{Output, printable};
 
 pub async fn run(options: &Options) -> Result<u8> {
     let mut output = Output::open(options)?;
     if options.switch("print-grants")? {
-        let sides = ["source", "target"].into_iter().filter(|side| options.text(side).is_some());
-        let addresses = sides.map(|side| options.address(side)).collect::<Result<Vec<_>>>()?;
-        let mut grants = vec![engines::grants(addresses.first()), engines::grants(addresses.last())];
+        let source = options.text("source").map(|_| options.address("source")).transpose()?;
+        let addresses: Vec<_> = source.into_iter().chain(options.targets()?).collect();
+        let mut grants: Vec<_> = (0..addresses.len().max(1)).map(|at| engines::grants(addresses.get(at))).collect();
         grants.dedup();
         return output.write(&grants.join("\n")).map(|()| 0);
     }
-    let preflight = Preflight::connect(&options.settings(&new_run_id())?, None).await?;
+    let mut outcome = Ok(0);
+    for target in Targets::find(options).await?.each {
+        output.write(&target.heading())?;
+        if let Err(error) = examine(&target, &mut output).await {
+            if target.settings.target_name.is_some() {
+                output.write(&format!("{:<14} {}\n", "error", printable(&format!("{error:#}"))))?;
+            }
+            outcome = outcome.and(Err(error));
+        }
+    }
+    outcome
+}
+
+async fn examine(target: &Target, output: &mut Output) -> Result<()> {
+    if let Some(why) = target.report().reason {
+        bail!(why);
+    }
+    let preflight = Preflight::connect(&target.settings, &Start::default()).await?;
     let mut say = |name: &str, text: &str| output.write(&format!("{name:<14} {}\n", printable(text)));
     for (side, server) in [("source", &preflight.link.source), ("target", &preflight.link.target)] {
         let identity = server.identity();
@@ -64,5 +81,5 @@ pub async fn run(options: &Options) -> Result<u8> {
     }
     facts::stalls(&preflight.link, &preflight.settings).iter().try_for_each(|stall| say("would stall", stall))?;
     preflight.link.close().await;
-    Ok(0)
+    Ok(())
 }

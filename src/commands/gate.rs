@@ -50,6 +50,9 @@ pub fn run(options: &Options) -> Result<u8> {
         lines.extend(through.gtids.iter().map(|gtids| format!("gtids    {gtids}")));
         lines.push(format!("time     {:.3}", through.time));
     }
+    let of_target =
+        |each: &GateAnswer| format!("{:<12} {}", each.verdict.name(), each.target.as_deref().unwrap_or_default());
+    lines.extend(answer.targets.iter().map(of_target));
     lines.extend(answer.reason.iter().chain(&answer.tables).cloned());
     lines.extend(answer.assumes.iter().map(|sentence| format!("assumes  {sentence}")));
     output.write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())?;

@@ -1,11 +1,12 @@
 //! `rowproof check --plan`.
 
-use anyhow::Result;
-use check::{Job, Preflight};
+use anyhow::{Result, bail};
+use check::{Job, Preflight, Start};
 use proto::{HashAt, Plan, StructureDiff};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::new_run_id;
+use super::targets::{Target, Targets};
 use crate::options::Options;
 use crate::report::{Format, Output, columns, printable};
 
@@ -29,7 +30,27 @@ struct Entry {
 }
 
 pub async fn run(options: &Options) -> Result<u8> {
-    let preflight = Preflight::connect(&options.settings(&new_run_id())?, None).await?;
+    let (Targets { each, is_fleet }, mut plans) = (Targets::find(options).await?, Vec::new());
+    for target in &each {
+        plans.push(of_target(target).await?);
+    }
+    let (mut jsons, texts): (Vec<_>, String) = plans.into_iter().unzip();
+    let mut output = Output::open(options)?;
+    match output.format {
+        Format::Json => {
+            output.json(&jsons.pop_if(|_| !is_fleet).unwrap_or_else(|| json!({ "format": 1, "targets": jsons })))
+        }
+        _ => output.write(&texts),
+    }?;
+    Ok(0)
+}
+
+/// As JSON, and as text.
+async fn of_target(target: &Target) -> Result<(Value, String)> {
+    if let Some(why) = target.report().reason {
+        bail!(why);
+    }
+    let preflight = Preflight::connect(&target.settings, &Start::default()).await?;
     let decision = preflight.decide().await?;
     let fence = preflight.fence(&decision).await?.name();
     let hidden = preflight.survey.blind_spots.iter().map(|spot| Entry {
@@ -38,21 +59,13 @@ pub async fn run(options: &Options) -> Result<u8> {
         ..Entry::default()
     });
     let entries: Vec<Entry> = preflight.survey.jobs.iter().map(entry).chain(hidden).collect();
-    let mut output = Output::open(options)?;
-    if output.format == Format::Json {
-        output.json(
-            &serde_json::json!({ "format": 1, "method": decision.method(), "fence": fence, "tables": entries }),
-        )?;
-    } else {
-        let table = columns(&["TABLE", "KEY", ">~ROWS", ">~SIZE", "CHUNKS", "HASH", "NOTES"], entries.iter().map(line));
-        output.write(&format!(
-            "{table}\nmethod {} ({}), fence {fence}\n",
-            decision.method(),
-            printable(&decision.why)
-        ))?;
-    }
+    let (method, name) = (decision.method(), target.settings.target.to_string());
+    let table = columns(&["TABLE", "KEY", ">~ROWS", ">~SIZE", "CHUNKS", "HASH", "NOTES"], entries.iter().map(line));
     preflight.link.close().await;
-    Ok(0)
+    Ok((
+        json!({ "format": 1, "target": name, "method": method, "fence": fence, "tables": entries }),
+        format!("{}{table}\nmethod {method} ({}), fence {fence}\n", target.heading(), printable(&decision.why)),
+    ))
 }
 
 fn entry(job: &Job) -> Entry {

@@ -1,18 +1,18 @@
 //! What a check starts from: nothing, an unfinished run, or what an earlier run did not pass.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use check::Settings;
 use proto::{TableName, Verdict};
 
-use super::{job_key, new_run_id};
+use super::common::job_key;
+use super::targets::Target;
 use crate::options::Options;
 use crate::report::Report;
-use crate::store::{Claim, Run, Store, TableState};
+use crate::store::{self, Claim, Run, Store, TableState, batch_of};
 
+/// One target's.
 pub struct Start {
-    pub settings: Settings,
     pub run: Run,
     pub tables: BTreeMap<TableName, TableState>,
     /// The ids of the servers that `tables` speaks of.
@@ -20,73 +20,97 @@ pub struct Start {
     pub claim: Claim,
 }
 
-impl Start {
-    pub fn new(options: &mut Options, store: &Store) -> Result<Self> {
+/// The stored runs that a check may go on from.
+pub struct Earlier {
+    /// For `--resume`: every entry of each command that left one unfinished, the latest first.
+    unfinished: Vec<Run>,
+    /// For `--only-failed`.
+    failed: Option<Vec<Run>>,
+}
+
+impl Earlier {
+    /// Lets their options stand in for those that are not given.
+    pub fn find(options: &mut Options, store: &Store) -> Result<Self> {
         let resumes = options.switch("resume")?;
-        let unfinished: Vec<Run> = store.runs()?.into_iter().filter(|run| resumes && !run.finished).collect();
-        let earlier = match options.text("only-failed") {
+        let failed = match options.text("only-failed") {
             Some(_) if resumes => {
                 bail!("--resume and --only-failed do not go together. --resume alone goes on with either kind of run")
             }
-            Some(name) => Some(store.run(Some(name))?),
-            None => None,
+            name => name.map(|name| store::find(store, Some(name))).transpose()?,
         };
+        let all = if resumes { store.runs()? } else { Vec::new() };
+        let batches =
+            all.chunk_by(|a, b| batch_of(a) == batch_of(b)).filter(|batch| batch.iter().any(|run| !run.finished));
+        let batches: Vec<&[Run]> = batches.collect();
         // Given a source, `--resume` looks for that job; given none, it takes the latest run's.
-        if let Some(run) = earlier.as_ref().or(unfinished.first().filter(|_| options.text("source").is_none())) {
-            options.fall_back_on(&run.options, &run.report.run);
+        if let Some(runs) = failed.as_deref().or(batches.first().copied().filter(|_| options.text("source").is_none()))
+        {
+            let mut stored = runs[0].options.clone();
+            let targets = runs.iter().filter(|run| run.report.target.is_some() || runs.len() == 1);
+            stored.insert(
+                "target".into(),
+                targets.flat_map(|run| run.options.get("target")).flatten().cloned().collect(),
+            );
+            options.fall_back_on(&stored, &runs[0].report.run);
         }
-        let mut settings = options.settings(&new_run_id())?;
-        let job = job_key(&settings)?;
-        let redacted = options.switch("redact")?;
-        if let Some(mut run) = unfinished.into_iter().find(|run| run.job == job) {
-            let id = run.report.run.clone();
-            let claim = store.claim(&id)?.with_context(|| format!("run {id} is still going in another process"))?;
-            tracing::info!(run = id, "resuming");
-            (run.report.finished, run.report.reason, run.report.redacted) =
-                (None, None, run.report.redacted || redacted);
-            (settings.run, settings.seed) = (id, run.report.seed);
-            return Ok(Self {
-                tables: store.tables(&settings.run)?,
-                servers: servers(&run.report),
-                settings,
-                run,
-                claim,
+        Ok(Self { unfinished: batches.concat(), failed })
+    }
+
+    /// A target that resumes a run takes that run's id and seed into its settings. `batch` is for the store's keys.
+    pub fn start(&self, targets: &mut [Target], batch: &str, store: &Store) -> Result<Vec<Start>> {
+        let jobs = targets.iter().map(|target| job_key(&target.settings)).collect::<Result<Vec<_>>>()?;
+        let resumed = self.unfinished.iter().find(|run| !run.finished && jobs.contains(&run.job)).map(batch_of);
+        let mut starts = Vec::new();
+        for (at, (target, job)) in targets.iter_mut().zip(jobs).enumerate() {
+            let is_own = |run: &&Run| Some(batch_of(run)) == resumed && run.job == job && target.lost.is_none();
+            let id = if target.settings.target_name.is_some() { format!("{batch}-{at:03}") } else { batch.to_owned() };
+            starts.push(match self.unfinished.iter().find(is_own) {
+                Some(run) => resume(target, run.clone(), store)?,
+                None => self.begin(target, (id, job), store)?,
             });
         }
-        if resumes {
-            tracing::info!("no unfinished run has these servers and filters, so this is a new one");
-        }
-        let mut report = Report { redacted, ..Report::begin(&settings, options.text("label")) };
-        let (mut tables, mut passed) = (BTreeMap::new(), BTreeSet::new());
-        if let Some(earlier) = &earlier {
-            if earlier.job != job {
-                bail!(
-                    "run {} had other servers, filters or --scope. Leave those options out, and --only-failed takes that run's",
-                    earlier.report.run
-                );
-            }
-            report.only_failed = Some(earlier.report.run.clone());
-            passed = earlier.passed.clone();
-            for (name, state) in store.tables(&earlier.report.run)? {
-                match state.report.as_ref().is_some_and(|report| report.verdict == Verdict::Consistent) {
-                    true => drop(passed.insert(name)),
-                    false => drop(tables.insert(name, state.failed_part())),
-                }
-            }
-        }
-        let claim = store.claim(&settings.run)?.context("the run's id is taken")?;
-        let run = Run {
-            report,
-            options: options.stored()?,
-            target_replicates: true,
-            footing: None,
-            repair_of: None,
-            passed,
-            job,
-            finished: false,
-        };
-        Ok(Self { settings, run, tables, servers: earlier.and_then(|run| servers(&run.report)), claim })
+        Ok(starts)
     }
+
+    fn begin(&self, target: &Target, (id, job): (String, String), store: &Store) -> Result<Start> {
+        if target.options.switch("resume")? {
+            tracing::info!(
+                target = target.settings.target_name,
+                "no unfinished run has these servers and filters, so this is a new one"
+            );
+        }
+        let claim = store.claim(&id)?.context("the run's id is taken")?;
+        let report = Report { redacted: target.options.switch("redact")?, ..target.report() };
+        let (options, is_of_fleet) = (target.options.stored()?, target.settings.target_name.is_some());
+        let run = Run { id, is_of_fleet, report, options, target_replicates: true, job, ..Run::default() };
+        let mut start = Start { run, tables: BTreeMap::new(), servers: None, claim };
+        let Some(failed) = self.failed.as_ref().filter(|_| target.lost.is_none()) else { return Ok(start) };
+        let Some(earlier) = failed.iter().find(|earlier| earlier.job == start.run.job) else {
+            bail!(
+                "run {} had other servers, filters or --scope. Leave those options out, and --only-failed takes that run's",
+                failed[0].report.run
+            );
+        };
+        start.servers = servers(&earlier.report);
+        (start.run.report.only_failed, start.run.passed) = (Some(earlier.report.run.clone()), earlier.passed.clone());
+        for (name, state) in store.tables(&earlier.id)? {
+            match state.report.as_ref().is_some_and(|report| report.verdict == Verdict::Consistent) {
+                true => drop(start.run.passed.insert(name)),
+                false => drop(start.tables.insert(name, state.failed_part())),
+            }
+        }
+        Ok(start)
+    }
+}
+
+fn resume(target: &mut Target, mut run: Run, store: &Store) -> Result<Start> {
+    let id = run.report.run.clone();
+    let claim = store.claim(&run.id)?.with_context(|| format!("run {id} is still going in another process"))?;
+    tracing::info!(target = target.settings.target_name, run = id, "resuming");
+    (run.report.finished, run.report.reason, run.finished) = (None, None, false);
+    run.report.redacted |= target.options.switch("redact")?;
+    (target.settings.run, target.settings.seed) = (id, run.report.seed);
+    Ok(Start { tables: store.tables(&run.id)?, servers: servers(&run.report), run, claim })
 }
 
 fn servers(report: &Report) -> Option<[String; 2]> {

@@ -8,15 +8,15 @@ use serde_json::json;
 
 use crate::options::{Options, number};
 use crate::recorder::assemble;
-use crate::report::{FORMAT, Format, Output, Report, columns, merge};
-use crate::store::{Run, Store};
+use crate::report::{FORMAT, FleetReport, Format, Output, Report, Reports, columns, combine};
+use crate::store::{self, Run, Store};
 
 pub fn runs(options: &Options) -> Result<u8> {
     let store = Store::existing(&options.state_dir()?)?;
     let runs = store.as_ref().map(Store::runs).transpose()?.unwrap_or_default();
     let status = |run: &Run| match &store {
         _ if run.finished => "finished",
-        Some(store) if store.is_claimed(&run.report.run) => "running",
+        Some(store) if store.is_claimed(&run.id) => "running",
         _ => "interrupted",
     };
     let mut output = Output::open(options)?;
@@ -61,14 +61,16 @@ pub fn report(options: &Options, names: &[&str]) -> Result<u8> {
             stored(options, Some(name))
         }
     };
-    let mut reports =
+    let mut found =
         if names.is_empty() { vec![stored(options, None)?] } else { names.iter().map(one).collect::<Result<_>>()? };
     // One part's file alone is a merge that lacks the others.
-    let is_merge = reports.len() > 1
-        || expected.is_some()
-        || (names.iter().any(|name| is_file(name)) && reports[0].part.is_some());
-    let report = if is_merge { merge(reports, expected)? } else { reports.remove(0) };
-    Output::open(options)?.report(report)
+    let is_part =
+        names.iter().any(|name| is_file(name)) && found[0].each_mut().iter().any(|report| report.part.is_some());
+    let reports = match found.len() > 1 || expected.is_some() || is_part {
+        true => combine(found.iter_mut().flat_map(|reports| reports.each_mut().to_vec()).collect(), expected)?,
+        false => found.remove(0),
+    };
+    Output::open(options)?.report(reports)
 }
 
 pub fn open_store(options: &Options) -> Result<Store> {
@@ -85,16 +87,25 @@ pub fn dialects(run: &Run) -> Result<[&'static dyn engines::Dialect; 2]> {
     Ok([of("source")?, of("target")?])
 }
 
-fn stored(options: &Options, name: Option<&str>) -> Result<Report> {
+fn stored(options: &Options, name: Option<&str>) -> Result<Reports> {
     let store = open_store(options)?;
-    let run = store.run(name)?;
-    Ok(assemble(run.report.clone(), &store.tables(&run.report.run)?, dialects(&run)?))
+    let runs = store::find(&store, name)?;
+    let report = |run: &Run| Ok(assemble(run.report.clone(), &store.tables(&run.id)?, dialects(run)?));
+    Ok(Reports::of(runs.iter().map(report).collect::<Result<_>>()?, runs.len() > 1 || runs[0].is_of_fleet))
 }
 
-fn read(path: &str) -> Result<Report> {
+fn read(path: &str) -> Result<Reports> {
+    const NO_REPORT: &str = "it is not what --format json writes";
     let text = std::fs::read_to_string(path)?;
-    let mut report: Report =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not what --format json writes")?;
+    let text = text.trim_start_matches('\u{feff}');
+    let FleetReport { targets, reason, .. } = serde_json::from_str(text).context(NO_REPORT)?;
+    if targets.is_empty() {
+        return Ok(checked(serde_json::from_str(text).context(NO_REPORT)?)?.into());
+    }
+    Ok(Reports::Fleet(FleetReport::of(targets.into_iter().map(checked).collect::<Result<_>>()?, reason).into()))
+}
+
+fn checked(mut report: Report) -> Result<Report> {
     if report.format > FORMAT {
         bail!("it has format {}, and this rowproof knows up to {FORMAT}. Use a newer rowproof", report.format);
     }

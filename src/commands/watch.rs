@@ -1,83 +1,110 @@
 //! `rowproof watch`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use check::watch::{Board, Phase, Watch};
-use check::{Scope, Settings};
+use check::watch::{Monitor, Phase, Watch};
+use check::{Fleet, Observer, Scope, Servers, Settings};
+use futures_util::future::{join_all, select_all};
 
-use super::{dialects, job_key, new_run_id, stop_signal};
-use crate::metrics::Metrics;
+use super::common::{dialects, job_key, stop_signal};
+use super::targets::{Target, Targets};
+use crate::metrics::{Metrics, View};
 use crate::options::{Options, duration};
-use crate::report::{Report, TableReport, Through};
-use crate::server::{self, Site, View};
+use crate::report::{Outcome, Report, TableReport, Through};
+use crate::server::{self, Shown, Site};
 use crate::store::{Checkpoints, Store};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9723";
 const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(30);
+/// Between tries of a target whose set-up is wrong, while others are watched.
+const SETUP_PAUSE: Duration = Duration::from_secs(10);
+
+/// A target that can be watched.
+struct Watched<'a> {
+    target: &'a Target,
+    metrics: Arc<Metrics>,
+    monitor: Arc<Monitor>,
+}
 
 pub async fn run(options: &Options) -> Result<u8> {
-    let settings = Settings { fail_fast: false, all_rows: false, ..options.settings(&new_run_id())? };
-    if settings.scope != Scope::Full {
+    let resweep = options.value("resweep", duration(Duration::from_secs(1)))?;
+    let Targets { each, is_fleet } = Targets::find(options).await?;
+    if each[0].settings.scope != Scope::Full {
         bail!("watch checks every row, so it takes no --scope or --sample");
     }
-    let resweep = options.value("resweep", duration(Duration::from_secs(1)))?;
-    let keeper = Checkpoints {
-        store: Store::open(&options.state_dir()?)?,
-        job: job_key(&settings)?,
-        redact: options.switch("redact")?,
-    };
-    let (metrics, board) = (Arc::new(Metrics::new()?), Arc::new(Board::default()));
-    let (head, seen, sides) = (Report::begin(&settings, options.text("label")), board.clone(), dialects(&settings));
-    let site = Site {
-        metrics: metrics.clone(),
-        view: Box::new(move || view(&head, &seen, sides)),
-        board: Some(board.clone()),
-    };
+    let (store, mut watched, mut shown) = (Arc::new(Store::open(&options.state_dir()?)?), Vec::new(), Vec::new());
+    for target in &each {
+        let metrics = Arc::new(Metrics::new(target.settings.target_name.as_deref())?);
+        let (monitor, head, sides) = (Arc::new(Monitor::default()), target.report(), dialects(&target.settings));
+        let own = target.lost.is_none().then(|| monitor.clone());
+        watched.extend(own.clone().map(|monitor| Watched { target, metrics: metrics.clone(), monitor }));
+        shown.push(Shown { metrics, view: Box::new(move || view(&head, &monitor, sides)), monitor: own });
+    }
+    if let Some(why) = each[0].report().reason.filter(|_| watched.is_empty()) {
+        bail!(why);
+    }
+    let fleet = Fleet::new(watched.iter().map(|one| one.metrics.clone() as Arc<dyn Observer>).collect(), None);
+    let (refused, mut watches) = (AtomicUsize::default(), Vec::new());
+    for (at, Watched { target, monitor, .. }) in watched.iter().enumerate() {
+        let settings = Settings { fail_fast: false, all_rows: false, ..target.settings.clone() };
+        let keeper = Checkpoints { store: store.clone(), job: job_key(&settings)?, redact: options.switch("redact")? };
+        let (member, checkpoint) = (fleet.member(at, Arc::new(Servers)), keeper.last()?);
+        let watch = Watch { member, settings, resweep, checkpoint, keeper: Arc::new(keeper), monitor: monitor.clone() };
+        watches.push(Box::pin(keep_watching(watch, &refused, watched.len())));
+    }
+    let site = Site { targets: shown, is_fleet, has_gate: true };
     server::serve(options.text("metrics-listen").unwrap_or(DEFAULT_ADDRESS), site).await?;
+
     let stop = stop_signal()?;
-    let watch = Watch {
-        settings,
-        resweep,
-        observer: metrics.clone(),
-        checkpoint: keeper.last()?,
-        keeper: Arc::new(keeper),
-        board: board.clone(),
-    };
     let ended = tokio::select! {
-        error = watch.run() => Err(error.into()),
-        () = log_progress(&board, &metrics) => Ok(0),
+        error = async { select_all(watches).await.0 } => Err(error.into()),
+        () = log_progress(&watched) => Ok(0),
         () = stop => Ok(0),
     };
-    board.close_links().await;
+    tokio::join!(join_all(watched.iter().map(|one| one.monitor.close_links())), fleet.close());
     ended.inspect(|_| tracing::info!("stopped"))
 }
 
-fn view(head: &Report, board: &Board, dialects: [&dyn engines::Dialect; 2]) -> View {
-    let (status, mut report) = (board.status(), head.clone());
+/// Returns the error in its set-up only if each of `all` targets has one. `refused` counts those that have.
+async fn keep_watching(mut watch: Watch, refused: &AtomicUsize, all: usize) -> proto::Error {
+    loop {
+        let error = watch.run().await;
+        if refused.fetch_add(1, Relaxed) + 1 == all {
+            return error;
+        }
+        tracing::warn!(target = watch.settings.target_name, %error, "this target cannot be watched");
+        tokio::time::sleep(SETUP_PAUSE).await;
+        refused.fetch_sub(1, Relaxed);
+    }
+}
+
+fn view(head: &Report, monitor: &Monitor, dialects: [&dyn engines::Dialect; 2]) -> View {
+    let (status, mut report) = (monitor.status(), head.clone());
     status.context.iter().for_each(|context| report.set_context(context));
     report.verified_through = status.verified.as_ref().map(|mark| Through::of(mark.point.as_ref(), mark.time));
-    report.reason =
-        status.trouble.clone().or_else(|| status.verified.is_none().then(|| "not every row has been read yet".into()));
+    report.reason = head
+        .reason
+        .clone()
+        .or(status.trouble.clone())
+        .or_else(|| status.verified.is_none().then(|| "not every row has been read yet".into()));
     report.tables = status.tables.iter().map(|table| TableReport::of(table, dialects)).collect();
     report.conclude();
     let (is_ready, is_standby) = (status.phase == Phase::Watching, status.phase == Phase::Standby);
     View { report, progress: status.progress, lags: status.lags, is_ready, is_standby }
 }
 
-async fn log_progress(board: &Board, metrics: &Metrics) {
+async fn log_progress(watched: &[Watched<'_>]) {
     loop {
         tokio::time::sleep(LOG_PROGRESS_EVERY).await;
-        let status = board.status();
-        let through = status.verified.as_ref().and_then(|mark| mark.point.as_ref()).map(|point| point.name.as_str());
-        let verdict = crate::report::Outcome::from(status.verdict()).name();
-        tracing::info!(
-            verdict,
-            through,
-            swept_percent = (100.0 * status.progress) as u64,
-            rows = metrics.rows.get(),
-            "progress"
-        );
+        for Watched { target, metrics, monitor } in watched {
+            let (status, target) = (monitor.status(), &target.settings.target_name);
+            let through =
+                status.verified.as_ref().and_then(|mark| mark.point.as_ref()).map(|point| point.name.as_str());
+            let (verdict, swept_percent) = (Outcome::from(status.verdict()).name(), (100.0 * status.progress) as u64);
+            tracing::info!(target, verdict, through, swept_percent, rows = metrics.rows.get(), "progress");
+        }
     }
 }

@@ -62,8 +62,6 @@ fn flag(spec: &Spec) -> Arg {
     match spec.shape {
         // `--redact=false` overrides the file.
         Shape::Switch => arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
-        // Kept, so that a second one can be refused.
-        Shape::One if spec.name == "target" => arg.value_name(spec.value).action(ArgAction::Append),
         Shape::One => arg.value_name(spec.value),
         Shape::List | Shape::Many => arg.value_name(spec.value).action(ArgAction::Append),
     }

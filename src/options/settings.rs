@@ -6,22 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use check::{FenceChoice, Limits, Method, Scope, Settings};
 use comparator::Rules;
-use engines::Address;
 use jiff::tz::TimeZone;
 use proto::{HashAt, Leniency};
 
-use super::{Options, duration, number, one_of};
+use super::gather::Options;
+use super::values::{duration, number, one_of};
 
 const MOST: u64 = 1_000_000_000_000;
 
 impl Options {
-    pub fn address(&self, side: &'static str) -> Result<Address> {
-        let text = self.text(side).with_context(|| {
-            format!("--{side} is needed, as a flag, as ROWPROOF_{} or in the config file", side.to_uppercase())
-        })?;
-        Ok(Address::parse(side, text)?)
-    }
-
     pub fn state_dir(&self) -> Result<PathBuf> {
         let of = |variable: &str, rest: &str| {
             Some(PathBuf::from(std::env::var_os(variable).filter(|dir| !dir.is_empty())?).join(rest))
@@ -55,6 +48,7 @@ impl Options {
             run: run.to_owned(),
             source: self.address("source")?,
             target: self.address("target")?,
+            target_name: None,
             rules: Rules {
                 include: self.list("include"),
                 exclude: self.list("exclude"),
@@ -83,7 +77,7 @@ impl Options {
             retries: self.value("retries", number(0, 1_000_000))?,
             fail_fast: self.switch("fail-fast")?,
             max_lag: self.value("max-lag", duration(millisecond))?,
-            catch_up: self.value("catch-up", duration(millisecond))?,
+            catch_up: self.optional("catch-up", duration(millisecond))?.or(self.address("source")?.default_catch_up()),
             pause_lag: self.optional("pause-lag", duration(10 * millisecond))?,
             limits: self.limits()?,
             row_cap: self.value("report-rows", number(0, 1_000_000))?,

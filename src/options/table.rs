@@ -59,7 +59,8 @@ use Shape::*;
 #[rustfmt::skip]
 pub const OPTIONS: &[Spec] = &[
     spec(Servers, One, ["source", "URL", "", "The source, as SCHEME://USER:PASSWORD@HOST:PORT"]),
-    spec(Servers, One, ["target", "URL", "", "The replica or migration target"]),
+    spec(Servers, Many, ["target", "URL", "", "A replica or migration target; each gets its own verdict"]),
+    spec(Servers, Switch, ["replicas", "", "", "Also check the source's replicas, and theirs, with the first target's login"]),
 
     spec(Tables, List, ["include", "PATTERN", "", "Check tables whose DB.TABLE matches this glob; by default, all"]),
     spec(Tables, List, ["exclude", "PATTERN", "", "Leave out tables whose DB.TABLE matches this glob"]),
@@ -98,7 +99,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Check, One, ["scope", "full|sample|count", "", "full (the default), a sample of the chunks, or only which rows exist"]),
     spec(Check, One, ["sample", "PERCENT", "", "How much a sample reads; 10 by default"]),
     spec(Check, One, ["seed", "N", "", "Places the sample and salts the hashes; random by default"]),
-    spec(Check, One, ["catch-up", "DURATION", "10s", "MongoDB: recheck what changed until the check is no further behind than this"]),
+    spec(Check, One, ["catch-up", "DURATION", "", "Recheck what changed until the check is no further behind than this; 10s for MongoDB"]),
     spec(Check, Switch, ["fail-fast", "", "", "Stop at the first inconsistent table"]),
     spec(Check, One, ["repair-sql", "FILE", "", "Write the statements that would mend the target"]),
     spec(Check, Switch, ["resume", "", "", "Go on with the latest unfinished run of this job"]),
@@ -136,6 +137,8 @@ pub const OPTIONS: &[Spec] = &[
 pub const COMMANDS: &[(&str, &str, &str, &[Group])] = &[
     ("check", "Check once, to a verdict", "", &[Check, Servers, Tables, Method, Pace, Output, State, Logs]),
     ("watch", "Check, then keep the verdict current from the binlog", "", &[Watch, Servers, Tables, Method, Pace, State, Logs]),
+    ("agent", "Read the source alone, and leave its checksums there for replay", "", &[Servers, Tables, Method, Pace, Logs]),
+    ("replay", "Check a target against an agent's run, without reading the source again", "RUN", &[Servers, Method, Pace, Output, State, Logs]),
     ("gate", "Ask a running watch whether all is equal as of now", "", &[Gate]),
     ("doctor", "Try both servers, and say what would be used and what is lacking", "", &[Doctor, Servers, Tables]),
     ("runs", "List the stored runs", "", &[Output, State]),

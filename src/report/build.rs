@@ -1,12 +1,12 @@
 //! From the check loop's results to the report's entries.
 
 use check::{Context, Settings, TableResult};
-use engines::{Dialect, Difference, Identity, LedgerChunk, LedgerTable};
+use engines::{Dialect, Difference, End, Identity, LedgerChunk, LedgerTable};
 use jiff::Timestamp;
 use proto::{Checksum, ChunkResult, Key, Kind, Plan, Point, RowDiff, Verdict, View};
 use serde_json::{Value, json};
 
-use super::{ChunkReport, FORMAT, Filters, REDACTED, Report, RowReport, Server, TableReport, Through};
+use super::model::{ChunkReport, FORMAT, Filters, Report, RowReport, Server, TableReport, Through};
 
 /// How many of a table's chunks that are not consistent are listed.
 const MOST_CHUNKS: usize = 1000;
@@ -48,6 +48,8 @@ impl Report {
         }
         (self.source, self.target) = (Some(source), Some(target));
         self.verified_through.get_or_insert_with(|| Through::of(context.start.as_ref(), Timestamp::now()));
+        self.behind = context.is_behind;
+        self.verified_through.take_if(|_| context.is_behind);
     }
 }
 
@@ -81,12 +83,13 @@ impl TableReport {
             partition: chunk.span.partition.clone(),
             lower_boundary: chunk.span.lower.as_ref().map(Key::to_string),
             upper_boundary: chunk.span.upper.as_ref().map(Key::to_string),
-            includes_lower: dialects[0].includes_lower_bound(),
+            includes_lower: dialects[0].closed_end() == End::Lower,
             select: plan.map(|plan| dialects[0].select(&plan.source, &chunk.span)),
             target_select: plan.map(|plan| dialects[1].select(&plan.target, &chunk.span)),
             ..ChunkReport::of(chunk.number, chunk.verdict(), chunk.source, chunk.target)
         };
-        let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent);
+        let failed =
+            result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent && !chunk.is_only_behind());
         let mut rows: Vec<&RowDiff> = result.rows.iter().collect();
         rows.sort_by_key(|diff| &diff.key);
         Self {
@@ -151,21 +154,6 @@ impl TableReport {
                 .map(chunk)
                 .collect(),
             ..Self::default()
-        }
-    }
-
-    pub fn redact(&mut self) {
-        for row in &mut self.rows {
-            // A string of digits may be a phone or card number.
-            let hidden = row.key.iter_mut().filter(|(name, _)| !self.integer_key.contains(name));
-            hidden.for_each(|(_, value)| *value = REDACTED.into());
-            row.columns.values_mut().for_each(|sides| *sides = json!({ "source": REDACTED, "target": REDACTED }));
-        }
-        for chunk in &mut self.chunks {
-            let bounds = [&mut chunk.lower_boundary, &mut chunk.upper_boundary];
-            for bound in bounds.into_iter().flatten().filter(|_| self.key.is_empty() || self.key != self.integer_key) {
-                (*bound, chunk.select, chunk.target_select) = (REDACTED.into(), None, None);
-            }
         }
     }
 }

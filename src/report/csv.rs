@@ -4,12 +4,34 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Report;
+use super::fleet::Reports;
+use super::model::Report;
 
-pub fn render(report: &Report) -> Result<String> {
+const HEADINGS: [&str; 8] = ["table", "verdict", "kind", "key", "column", "source", "target", "detail"];
+
+/// With several targets, each line ends with the one that it is about.
+pub fn render(reports: &Reports) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let mut line = |cells: [&str; 8]| writer.write_record(cells.map(inert));
-    line(["table", "verdict", "kind", "key", "column", "source", "target", "detail"])?;
+    let mut line =
+        |cells: [&str; 8], server: Option<&str>| writer.write_record(cells.into_iter().chain(server).map(inert));
+    match reports {
+        Reports::One(report) => {
+            line(HEADINGS, None)?;
+            lines(report, |cells| line(cells, None))?;
+        }
+        Reports::Fleet(fleet) => {
+            line(HEADINGS, Some("target_url"))?;
+            let reason = fleet.reason.as_deref().unwrap_or_default();
+            line(["", fleet.verdict.name(), "run", &fleet.run, "", "", "", reason], Some(""))?;
+            for report in &fleet.targets {
+                lines(report, |cells| line(cells, Some(report.target_url())))?;
+            }
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+fn lines(report: &Report, mut line: impl FnMut([&str; 8]) -> csv::Result<()>) -> Result<()> {
     let about: Vec<String> = report.qualifiers().into_iter().chain(report.reason.clone()).collect();
     line(["", report.verdict.name(), "run", &report.run, "", "", "", &about.join("; ")])?;
     for table in &report.tables {
@@ -55,7 +77,7 @@ pub fn render(report: &Report) -> Result<String> {
             }
         }
     }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+    Ok(())
 }
 
 /// NULL is `\N`, so text that starts with a backslash gets another.

@@ -7,15 +7,66 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use proto::Verdict;
 use serde_json::Value;
 
+use super::fleet::{FleetReport, Reports};
+use super::model::{Report, RowReport, TableReport};
 use super::text::{bounds, printable, shortened};
-use super::{Report, RowReport, TableReport};
 
 const STYLE: &str = include_str!("report.css");
 const MOST_TILES: usize = 80;
 const MOST_VALUE_CHARS: usize = 500;
 const MOST_CHUNKS: usize = 50;
 
-pub fn page(report: &Report, refresh: bool) -> String {
+/// With `refresh`, the page reloads itself.
+pub fn page(reports: &Reports, refresh: bool) -> String {
+    let (verdict, (label, body)) = (
+        reports.verdict().name(),
+        match reports {
+            Reports::One(report) => (&report.label, of_target(report, "")),
+            Reports::Fleet(fleet) => (&fleet.label, of_fleet(fleet)),
+        },
+    );
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                @if refresh { meta http-equiv="refresh" content="5"; }
+                title { "rowproof: " (verdict) @if let Some(label) = label { " · " (label) } }
+                style { (PreEscaped(STYLE)) }
+            }
+            body { (body) }
+        }
+    };
+    page.into_string()
+}
+
+fn of_fleet(fleet: &FleetReport) -> Markup {
+    html! {
+        header class=(fleet.verdict.name()) {
+            p { "rowproof" @if let Some(label) = &fleet.label { " · " bdi { (label) } } }
+            h1 #verdict { (fleet.verdict.name()) }
+            @if let Some(reason) = &fleet.reason { p { (reason) } }
+        }
+        h2 { "Targets" }
+        .scroll { table #targets {
+            thead { tr { th { "Target" } th { "Verdict" } th.number { "Rows" } th.number { "Differing" } } }
+            tbody { @for (at, report) in fleet.targets.iter().enumerate() { tr {
+                td { a href={ "#target-" (at) } { (name(report.target_url())) } }
+                td { span class={ "badge " (report.verdict.name()) } { (report.verdict.name()) } }
+                td.number { (HumanCount(report.total(|table| table.source_rows))) }
+                td.number { (HumanCount(report.total(TableReport::differing))) }
+            } } }
+        } }
+        @for (at, report) in fleet.targets.iter().enumerate() {
+            article id={ "target-" (at) } { (of_target(report, &format!("target-{at}-"))) }
+        }
+    }
+}
+
+/// `prefix` keeps its ids apart from those of other targets on the page.
+fn of_target(report: &Report, prefix: &str) -> Markup {
     let mut tables: Vec<(usize, &TableReport)> = report.tables.iter().enumerate().collect();
     tables.sort_by_key(|(_, table)| Reverse(table.verdict));
     let has_details = |table: &TableReport| table.verdict != Verdict::Consistent || !table.structure.is_empty();
@@ -37,48 +88,34 @@ pub fn page(report: &Report, refresh: bool) -> String {
             true,
         ),
     ];
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                @if refresh { meta http-equiv="refresh" content="5"; }
-                title { "rowproof: " (verdict) @if let Some(label) = &report.label { " · " (label) } }
-                style { (PreEscaped(STYLE)) }
-            }
-            body {
-                header class=(verdict) {
-                    p { "rowproof" @if let Some(label) = &report.label { " · " bdi { (label) } } }
-                    h1 #verdict { (verdict) @for qualifier in report.qualifiers() { small { " (" (qualifier) ")" } } }
-                    @if let Some(reason) = &report.reason { p { (reason) } }
-                    @for sentence in &report.assumes { p { "Assumes: " (sentence) } }
-                }
-                ul.totals {
-                    @for (name, count, is_bad) in totals { li.bad[is_bad && count > 0] { b { (HumanCount(count)) } (name) } }
-                }
-                h2 { "Tables" }
-                .scroll { table #tables {
-                    thead { tr { th { "Table" } th { "Verdict" } @for name in ["Rows", "Missing", "Extra", "Changed"] { th.number { (name) } } th { "Chunks" } } }
-                    tbody { @for (at, table) in &tables { tr {
-                        td { @if has_details(table) { a href={ "#table-" (at) } { (name(&table.table)) } } @else { (name(&table.table)) } }
-                        td { (badge(table.verdict)) }
-                        @for figure in [table.source_rows, table.missing, table.extra, table.changed] { td.number { (HumanCount(figure)) } }
-                        td { (map(&table.chunk_map)) }
-                    } } }
-                } }
-                @for (at, table) in tables.iter().filter(|(_, table)| has_details(table)) { (details(*at, table)) }
-                h2 { "Audit record" }
-                dl {
-                    @for (name, value) in report.facts() { dt { (name) } dd { (value) } }
-                    @if report.redacted { dt { "row values" } dd { "left out" } }
-                    @for note in &report.notes { dt { "note" } dd { (note) } }
-                }
-            }
+    html! {
+        header class=(verdict) {
+            p { @if prefix.is_empty() { "rowproof" } @else { (name(report.target_url())) } @if let Some(label) = &report.label { " · " bdi { (label) } } }
+            h1 id={ (prefix) "verdict" } { (verdict) @for qualifier in report.qualifiers() { small { " (" (qualifier) ")" } } }
+            @if let Some(reason) = &report.reason { p { (reason) } }
+            @for sentence in &report.assumes { p { "Assumes: " (sentence) } }
         }
-    };
-    page.into_string()
+        ul.totals {
+            @for (name, count, is_bad) in totals { li.bad[is_bad && count > 0] { b { (HumanCount(count)) } (name) } }
+        }
+        h2 { "Tables" }
+        .scroll { table.tables id={ (prefix) "tables" } {
+            thead { tr { th { "Table" } th { "Verdict" } @for name in ["Rows", "Missing", "Extra", "Changed"] { th.number { (name) } } th { "Chunks" } } }
+            tbody { @for (at, table) in &tables { tr {
+                td { @if has_details(table) { a href={ "#" (prefix) "table-" (at) } { (name(&table.table)) } } @else { (name(&table.table)) } }
+                td { (badge(table.verdict)) }
+                @for figure in [table.source_rows, table.missing, table.extra, table.changed] { td.number { (HumanCount(figure)) } }
+                td { (map(&table.chunk_map)) }
+            } } }
+        } }
+        @for (at, table) in tables.iter().filter(|(_, table)| has_details(table)) { (details(&format!("{prefix}table-{at}"), table)) }
+        h2 { "Audit record" }
+        dl {
+            @for (name, value) in report.facts() { dt { (name) } dd { (value) } }
+            @if report.redacted { dt { "row values" } dd { "left out" } }
+            @for note in &report.notes { dt { "note" } dd { (note) } }
+        }
+    }
 }
 
 fn name(name: &str) -> Markup {
@@ -104,10 +141,10 @@ fn map(map: &str) -> Markup {
     } }
 }
 
-fn details(at: usize, table: &TableReport) -> Markup {
+fn details(id: &str, table: &TableReport) -> Markup {
     let definition =
         |text: &Option<String>| html! { td { @if let Some(text) = text { code { (text) } } @else { em { "none" } } } };
-    html! { section id={ "table-" (at) } {
+    html! { section id=(id) {
         h2 {
             (name(&table.table))
             @if !table.target_table.is_empty() && table.target_table != table.table { " → " (name(&table.target_table)) }

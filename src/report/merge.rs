@@ -5,10 +5,50 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use check::Part;
 
-use super::{Report, TableReport};
+use super::fleet::{FleetReport, Reports};
+use super::model::{Report, Server, TableReport};
 
-/// `sources` is how many different sources there should be, if the user has said.
-pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
+/// Copies of the same rows are kept apart, by their targets, and all else is merged. `sources` is how many different
+/// sources there should be, if the user has said.
+pub fn combine(reports: Vec<Report>, sources: Option<usize>) -> Result<Reports> {
+    let is_copy_of = |one: &Report, other: &Report| {
+        let is_of_one_source =
+            one.source.is_none() || other.source.is_none() || server(&one.source) == server(&other.source);
+        is_of_one_source && one.filters == other.filters && server(&one.target) != server(&other.target)
+    };
+    if !reports.iter().any(|one| reports.iter().any(|other| is_copy_of(one, other))) {
+        return merge(reports, sources).map(Reports::from);
+    }
+    let reason = too_few(reports.iter().flat_map(runs).map(shard).collect::<BTreeSet<_>>().len(), sources);
+    let mut targets = Vec::<Vec<Report>>::new();
+    for report in reports {
+        match targets
+            .iter_mut()
+            .find(|known| report.target.is_some() && server(&known[0].target) == server(&report.target))
+        {
+            Some(known) => known.push(report),
+            None => targets.push(vec![report]),
+        }
+    }
+    let whole = |mut reports: Vec<Report>| match &reports[..] {
+        [only] if only.part.is_none() => Ok(reports.remove(0)),
+        _ => merge(reports, None),
+    };
+    Ok(Reports::Fleet(FleetReport::of(targets.into_iter().map(whole).collect::<Result<_>>()?, reason).into()))
+}
+
+/// One that never answered goes by its address.
+fn server(server: &Option<Server>) -> Option<&str> {
+    server.as_ref().map(|server| if server.instance().is_empty() { &server.url } else { server.instance() })
+}
+
+fn too_few(shards: usize, expected: Option<usize>) -> Option<String> {
+    expected
+        .filter(|expected| shards < *expected)
+        .map(|expected| format!("the reports cover {shards} of {expected} sources"))
+}
+
+fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
     let Some(first) = reports.first().cloned() else { bail!("there is no report to merge") };
     // A job is one source checked with one set of filters; its parts must add up.
     let mut jobs: BTreeMap<(String, u32), (BTreeSet<u32>, &Report)> = BTreeMap::new();
@@ -39,9 +79,8 @@ pub fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
         }
     }
     let shards = jobs.keys().map(|(shard, _)| shard).collect::<BTreeSet<_>>().len();
-    if let Some(expected) = sources.filter(|expected| shards < *expected) {
-        reasons.push(format!("the reports cover {shards} of {expected} sources"));
-    }
+    reasons.extend(too_few(shards, sources));
+
     let is_one_job = jobs.len() == 1;
     let mut merged = Report {
         run: "merged".into(),

@@ -5,7 +5,9 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{Report, csv, text};
+use super::fleet::Reports;
+use super::model::Report;
+use super::{csv, html, text};
 use crate::options::{Options, one_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +37,7 @@ impl Output {
     pub fn open(options: &Options) -> Result<Self> {
         let (format, redact) = (Self::format(options)?, options.switch("redact")?);
         let sink: Box<dyn Write + Send> = match options.text("output").filter(|path| *path != "-") {
-            Some(path) => Box::new(crate::script::create_private(path.as_ref())?),
+            Some(path) => Box::new(crate::private::create_private(path.as_ref())?),
             None => Box::new(std::io::stdout()),
         };
         Ok(Self { format, redact, sink })
@@ -54,16 +56,15 @@ impl Output {
     }
 
     /// Returns the exit status.
-    pub fn report(&mut self, mut report: Report) -> Result<u8> {
-        if self.redact {
-            report.redact();
-        }
+    pub fn report(&mut self, reports: impl Into<Reports>) -> Result<u8> {
+        let mut reports = reports.into();
+        reports.each_mut().iter_mut().filter(|_| self.redact).for_each(Report::redact);
         match self.format {
-            Format::Table => self.write(&text::render(&report)),
-            Format::Json => self.json(&report),
-            Format::Csv => self.write(&csv::render(&report)?),
-            Format::Html => self.write(&report.html(false)),
+            Format::Table => self.write(&text::render(&reports)),
+            Format::Json => self.json(&reports),
+            Format::Csv => self.write(&csv::render(&reports)?),
+            Format::Html => self.write(&html::page(&reports, false)),
         }?;
-        Ok(report.verdict.exit_code())
+        Ok(reports.verdict().exit_code())
     }
 }

@@ -3,13 +3,33 @@
 use proto::Verdict;
 use serde_json::Value;
 
-use super::{ChunkReport, Report, RowReport, TableReport};
+use super::fleet::Reports;
+use super::model::{ChunkReport, Report, RowReport, TableReport};
 
 const MOST_ROWS: usize = 20;
 const MOST_CHUNKS: usize = 10;
 const MOST_VALUE_CHARS: usize = 60;
 
-pub fn render(report: &Report) -> String {
+pub fn render(reports: &Reports) -> String {
+    let fleet = match reports {
+        Reports::One(report) => return of_target(report),
+        Reports::Fleet(fleet) => fleet,
+    };
+    let section = |report: &Report| format!("== {}\n{}\n", printable(report.target_url()), of_target(report));
+    let line = |report: &Report| {
+        let figures = [report.total(|table| table.source_rows), report.total(TableReport::differing)];
+        let texts = [report.target_url(), report.verdict.name()].map(String::from);
+        texts.into_iter().chain(figures.map(|figure| figure.to_string())).collect()
+    };
+    let summary = columns(&["TARGET", "VERDICT", ">ROWS", ">DIFFERING"], fleet.targets.iter().map(line));
+    let good = fleet.targets.iter().filter(|report| report.verdict == Verdict::Consistent.into()).count();
+    let (verdict, all) = (fleet.verdict.name().to_uppercase(), fleet.targets.len());
+    let reason: String = fleet.reason.iter().map(|reason| printable(reason) + "\n").collect();
+    let sections: String = fleet.targets.iter().map(section).collect();
+    format!("{sections}{summary}\n{verdict}. Targets: {good} of {all} consistent\n{reason}")
+}
+
+fn of_target(report: &Report) -> String {
     let line = |table: &TableReport| {
         let figures = [table.source_rows, table.missing, table.extra, table.changed].map(|figure| figure.to_string());
         [table.table.clone(), table.verdict.name().to_owned()].into_iter().chain(figures).collect()

@@ -1,72 +1,19 @@
 //! Repair and undo scripts, for the stock client or, where there is none, for rowproof itself.
 
+mod audience;
 mod undo;
 
-use std::fs::{File, OpenOptions};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use anyhow::{Context, Result};
+pub use audience::Audience;
 use check::Spool;
-use check::repair::{Footing, advances, by_hand, obstacle, transactions, warnings};
-use engines::{Dialect, Frame, Link};
+use check::repair::{advances, by_hand, obstacle, transactions, warnings};
 use proto::{Plan, RowDiff, StructureDiff};
 pub use undo::{UndoScript, is_spare_room};
 
-use crate::report::{Server, printable};
-
-/// For files that hold row values.
-pub fn create_private(path: &Path) -> Result<File> {
-    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
-    file.with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// The servers that a script is made for.
-#[derive(Clone)]
-pub struct Audience {
-    pub dialect: &'static dyn Dialect,
-    /// The source and the target.
-    servers: [Server; 2],
-    frame: Frame,
-    pub unlogged: bool,
-}
-
-impl Audience {
-    pub fn new(dialect: &'static dyn Dialect, servers: [Server; 2], footing: &Footing, unlogged: bool) -> Self {
-        Self { dialect, servers, frame: dialect.frame(&footing.script, unlogged), unlogged }
-    }
-
-    pub fn of(link: &Link, unlogged: bool) -> Self {
-        let servers = [&link.source, &link.target].map(|server| server.identity().into());
-        Self::new(link.target.dialect(), servers, &Footing::of(link), unlogged)
-    }
-
-    /// The line by which rowproof knows that a script which it is to run is meant for this server.
-    pub fn mark(&self) -> String {
-        self.dialect.comment(&format!("For the target {}", self.servers[1].id))
-    }
-
-    fn preamble(&self, title: &str, remark: &str) -> String {
-        let named = |side: &str, server: &Server| format!("{side}: {} ({})", server.url, server.instance());
-        let (source, target) = (named("Source", &self.servers[0]), named("Target", &self.servers[1]));
-        if !self.dialect.has_client() {
-            let title = format!("{title} Run `rowproof repair --apply` with this file.{remark} {source}. {target}");
-            return format!("{}\n{}\n", self.dialect.comment(&title), self.mark());
-        }
-        let comments = [format!("{title} Run this on the target.{remark}"), source, target]
-            .map(|line| self.dialect.comment(&line));
-        let settings = self.frame.prologue.iter().map(|setting| format!("{setting};"));
-        comments.into_iter().chain(settings).map(|line| line + "\n").collect()
-    }
-
-    /// The statements as one transaction, each followed by `separator`.
-    fn transaction(&self, statements: &[String], separator: char) -> String {
-        let end = if self.dialect.has_client() { ";" } else { "" };
-        let all = self.frame.begin.iter().chain(statements).chain(&self.frame.commit);
-        all.map(|statement| format!("{statement}{end}{separator}")).collect()
-    }
-}
+use crate::private::create_private;
+use crate::report::printable;
 
 /// What was found of one table, view or sequence.
 pub struct Found<'a> {
@@ -113,7 +60,7 @@ impl Script {
         if rows.is_none() && advances.is_empty() && by_hand.is_empty() {
             return Ok(());
         }
-        if dialect.has_client() {
+        if dialect.interpreter().is_none() {
             writeln!(self.sink)?;
         }
         self.comment(&rows.map_or(name, |(plan, _)| plan.target.table.name.to_string()))?;

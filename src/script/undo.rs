@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Audience;
+use super::audience::Audience;
 
 const ROOM_MARK: &str = "-- ";
 /// A client may send a comment to the server, whose packets are limited to 4 MiB at the least.

@@ -5,10 +5,10 @@ use check::watch::{Checkpoint, Keeper};
 use proto::{ErrorKind, Span, lock};
 use rusqlite::OptionalExtension;
 
-use super::Store;
+use super::file::Store;
 
 pub struct Checkpoints {
-    pub store: Store,
+    pub store: std::sync::Arc<Store>,
     pub job: String,
     pub redact: bool,
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use check::Resumption;
 use check::repair::Footing;
 use proto::{ChunkResult, Plan, RowDiff, Span, TableName, Verdict, lock};
@@ -11,12 +11,23 @@ use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use serde_json::{from_str, to_string};
 
-use super::Store;
+use super::file::Store;
 use crate::options::Stored;
 use crate::report::{Report, TableReport};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One target's part of a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
+    /// Its key in the store: a ULID that the targets of one command share and then, if there were several, a number. It
+    /// begins with the report's `run`, except where that is an agent's.
+    #[serde(skip)]
+    pub id: String,
+    /// Its report has the form for several targets.
+    #[serde(default)]
+    pub is_of_fleet: bool,
+    /// Where the source's log stood before the first chunk was read.
+    #[serde(default)]
+    pub bookmark: Option<String>,
     /// Without its tables.
     pub report: Report,
     pub options: Stored,
@@ -78,9 +89,12 @@ impl Store {
         self.write(|db| {
             db.execute(
                 "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET finished = ?3, run = ?4",
-                params![run.report.run, run.job, run.finished, to_string(run)?],
+                params![run.id, run.job, run.finished, to_string(run)?],
             )?;
-            let mut old = db.prepare("SELECT id FROM runs ORDER BY id DESC LIMIT -1 OFFSET ?1")?;
+            let mut old = db.prepare(
+                "SELECT id FROM runs WHERE substr(id, 1, 26) NOT IN \
+                 (SELECT DISTINCT substr(id, 1, 26) AS batch FROM runs ORDER BY batch DESC LIMIT ?1)",
+            )?;
             for id in old.query_map([keep], |row| row.get::<_, String>(0))?.collect::<Result<Vec<_>, _>>()? {
                 if !self.is_claimed(&id) {
                     db.execute("DELETE FROM runs WHERE id = ?1", [&id])?;
@@ -154,28 +168,10 @@ impl Store {
     /// Newest first.
     pub fn runs(&self) -> Result<Vec<Run>> {
         let db = lock(&self.connection);
-        let mut select = db.prepare("SELECT job, finished, run FROM runs ORDER BY id DESC")?;
-        let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, String>(2)?)))?;
-        rows.map(|row| {
-            row.map_err(anyhow::Error::from)
-                .and_then(|(job, finished, run)| Ok(Run { job, finished, ..from_str(&run)? }))
-        })
-        .collect()
-    }
-
-    /// By its id or the start of it, by its label, or the latest.
-    pub fn run(&self, name: Option<&str>) -> Result<Run> {
-        let runs = self.runs()?;
-        let place = format!("in {} (--state-dir)", self.dir.display());
-        let Some(name) = name.map(str::trim).filter(|name| !name.eq_ignore_ascii_case("latest")) else {
-            return runs.into_iter().next().with_context(|| format!("no run is stored {place}"));
-        };
-        let by_id: Vec<&Run> = runs.iter().filter(|run| run.report.run.starts_with(&name.to_uppercase())).collect();
-        match (&by_id[..], runs.iter().find(|run| run.report.label.as_deref() == Some(name))) {
-            (_, Some(run)) | (&[run], _) => Ok(run.clone()),
-            ([], None) => bail!("there is no run `{name}` {place}. `rowproof runs` lists them"),
-            _ => bail!("several runs start with `{name}`. Give more of the id"),
-        }
+        let mut select = db.prepare("SELECT id, job, finished, run FROM runs ORDER BY substr(id, 1, 26) DESC, id")?;
+        let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get::<_, String>(3)?)))?;
+        let run = |(id, job, finished, run): (_, _, _, String)| Ok(Run { id, job, finished, ..from_str(&run)? });
+        rows.map(|row| run(row?)).collect()
     }
 
     pub fn tables(&self, run: &str) -> Result<BTreeMap<TableName, TableState>> {

@@ -2,6 +2,8 @@
 
 mod builtin;
 mod cli;
+mod fleet;
+mod layout;
 mod link;
 mod mongodb;
 mod postgres;

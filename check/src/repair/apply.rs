@@ -7,47 +7,45 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use comparator::{RowVerdict, Suspect};
 use engines::Relay;
-use proto::{Advance, DiffKind, Error, ErrorKind, Key, Plan, Result, RowDiff, Step, Verdict};
+use proto::{Advance, ChunkResult, DiffKind, Error, ErrorKind, Key, Plan, Position, Result, RowDiff, Step, Verdict};
+use reader::Spool;
 
-use super::write::{End, keys};
-use super::{inserts_first, obstacle, transactions, uncompared};
-use crate::settle::{Case, Ruling};
-use crate::table::Work;
-use crate::{Checker, Job, Resumption, Spool, TableResult};
+use super::steps::{inseparable, inserts_first, keys, transactions, uncompared};
+use super::triggers::obstacle;
+use super::write::{End, Undo, Writes};
+use crate::journal::Resumption;
+use crate::outcome::TableResult;
+use crate::rows::{self, Grounds};
+use crate::session::Session;
+use crate::survey::Job;
+use crate::table::{self, Work};
 
 /// A row that changes under the repair is left for the next round.
 const ROUNDS: usize = 4;
 
-/// Must have made the statements that undo a transaction durable when it returns. `None` takes the last back.
-pub type Undo<'a> = &'a mut (dyn FnMut(Option<Vec<String>>) -> Result<()> + Send);
-
 pub struct Mender<'a> {
-    pub(super) checker: Arc<Checker>,
-    pub(super) unlogged: bool,
+    session: Arc<Session>,
+    writes: Writes<'a>,
     /// With it, nothing is written to the target itself.
     relay: Option<Arc<dyn Relay>>,
-    pub(super) undo: Undo<'a>,
-    /// How many more rows may be changed.
-    allowance: u64,
-    pub changed: u64,
+    max_rows: u64,
 }
 
-impl Checker {
-    /// The differences in `from`'s spans as they are now, with all their values. Writes nothing.
-    pub async fn find_again(
-        self: &Arc<Self>,
-        job: &Job,
-        from: Option<Resumption>,
-    ) -> Result<(TableResult, Spool<RowDiff>)> {
-        let found = self.check_table(job.clone(), Work { from, ..Work::default() }).await?;
-        Ok(found.unwrap_or_else(|| (TableResult::of(&job.name, &job.target_name), Spool::default())))
-    }
+/// The differences in `from`'s spans as they are now, with all their values. Writes nothing.
+pub async fn find_again(
+    session: &Arc<Session>,
+    job: &Job,
+    from: Option<Resumption>,
+) -> Result<(TableResult, Spool<RowDiff>)> {
+    let found = table::check(session, job.clone(), Work { from, ..Work::default() }).await?;
+    Ok(found.unwrap_or_else(|| (TableResult::of(&job.name, &job.target_name), Spool::default())))
 }
 
 impl<'a> Mender<'a> {
     pub async fn new(
-        checker: &Arc<Checker>,
+        session: &Arc<Session>,
         unlogged: bool,
         relay: Option<Arc<dyn Relay>>,
         max_rows: u64,
@@ -55,9 +53,15 @@ impl<'a> Mender<'a> {
     ) -> Result<Self> {
         if relay.is_none() {
             // Fails now if the account cannot write unlogged.
-            checker.link.target.writer(unlogged).await?;
+            session.link.target.writer(unlogged).await?;
         }
-        Ok(Self { checker: checker.clone(), unlogged, relay, undo, allowance: max_rows, changed: 0 })
+        let writes = Writes { session: session.clone(), unlogged, undo, changed: 0 };
+        Ok(Self { session: session.clone(), writes, relay, max_rows })
+    }
+
+    /// How many rows have been changed.
+    pub fn changed(&self) -> u64 {
+        self.writes.changed
     }
 
     /// Why these rows cannot be repaired exactly. A table with triggers is repaired on trial; nothing is committed.
@@ -78,7 +82,7 @@ impl<'a> Mender<'a> {
             return Ok(obstacle);
         }
         for steps in all_transactions(plan, diffs)? {
-            match self.in_transaction(plan, &steps, true).await {
+            match self.writes.in_transaction(plan, &steps, true).await {
                 Ok(End::Obstructed(why)) => return Ok(Some(why)),
                 // It may need what an earlier one would have committed. Each is rehearsed again in its turn.
                 Ok(End::Done) | Err(Error { kind: ErrorKind::Query | ErrorKind::Transient, .. }) => {}
@@ -89,13 +93,13 @@ impl<'a> Mender<'a> {
     }
 
     pub async fn advance(&self, advance: &Advance) -> Result<()> {
-        let target = &self.checker.link.target;
-        let mut writer = target.writer(self.unlogged).await?;
+        let target = &self.session.link.target;
+        let mut writer = target.writer(self.writes.unlogged).await?;
         writer.run(target.dialect().advance(advance).as_slice()).await?;
         writer.commit().await
     }
 
-    /// Mends what `Checker::find_again` found. Returns why rows were left, if it is known.
+    /// Mends what `find_again` found. Returns why rows were left, if it is known.
     pub async fn mend(
         &mut self,
         job: &Job,
@@ -103,9 +107,9 @@ impl<'a> Mender<'a> {
     ) -> Result<Option<String>> {
         let mut refusal = None;
         for round in 1..=ROUNDS {
-            let Some(plan) =
-                result.plan.clone().filter(|_| !diffs.is_empty() && result.counts().differing() <= self.allowance)
-            else {
+            let Some(plan) = result.plan.clone().filter(|_| {
+                !diffs.is_empty() && result.counts().differing() <= self.max_rows.saturating_sub(self.writes.changed)
+            }) else {
                 break;
             };
             if plan.keyless() && !uncompared(&plan.target).is_empty() {
@@ -127,14 +131,15 @@ impl<'a> Mender<'a> {
             if round == ROUNDS {
                 break;
             }
-            let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent);
+            let is_failed = |chunk: &&ChunkResult| chunk.verdict() != Verdict::Consistent && !chunk.is_only_behind();
+            let failed = result.chunks.iter().filter(is_failed);
             let again = Resumption {
                 fingerprint: plan.fingerprint(),
                 again: failed.map(|chunk| chunk.span.clone()).collect(),
                 ..Resumption::default()
             };
             let earlier = (result.counts(), result.rows);
-            (result, diffs) = self.checker.find_again(job, Some(again)).await?;
+            (result, diffs) = find_again(&self.session, job, Some(again)).await?;
             if self.relay.is_some() && earlier.0 == result.counts() && earlier.1 == result.rows {
                 let why = "what was sent through the source changed nothing here. A replica in between passes on only what it \
                            changes itself, and a row that does not fit is skipped. Leave out --via source";
@@ -142,11 +147,6 @@ impl<'a> Mender<'a> {
             }
         }
         Ok(refusal)
-    }
-
-    pub(super) fn count(&mut self, step: &Step) {
-        let rows = if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
-        (self.changed, self.allowance) = (self.changed + rows, self.allowance.saturating_sub(rows));
     }
 
     /// Returns the error of the last step that the server refused.
@@ -176,7 +176,7 @@ impl<'a> Mender<'a> {
         let mut failures = 0;
         loop {
             let Err(error) = self.transact(plan, steps).await else { return Ok(None) };
-            match self.checker.back_off(error, &mut failures).await {
+            match self.session.retry.back_off(error, &mut failures).await {
                 Err(error) if error.kind == ErrorKind::Query => return Ok(Some(error)),
                 other => other?,
             }
@@ -190,12 +190,12 @@ impl<'a> Mender<'a> {
             self.judged_again(plan, steps).await?
         };
         // The versions to be written may be later than the look's fence: the target must have had those too.
-        self.checker.pass_fence().await?;
+        self.session.replayer.catch_up().await?;
         match self.relay.clone() {
             _ if steps.is_empty() => Ok(()),
-            Some(relay) => self.through_source(&*relay, plan, &steps).await,
-            None if plan.target.table.lacks_snapshots => self.one_by_one(plan, &steps).await,
-            None => match self.in_transaction(plan, &steps, false).await? {
+            Some(relay) => self.writes.through_source(&*relay, plan, &steps).await,
+            None if plan.target.table.lacks_snapshots => self.writes.one_by_one(plan, &steps).await,
+            None => match self.writes.in_transaction(plan, &steps, false).await? {
                 End::Done => Ok(()),
                 End::Obstructed(why) => Err(ErrorKind::Query.because(why)),
             },
@@ -206,20 +206,34 @@ impl<'a> Mender<'a> {
     async fn counted_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
         let mut steps = steps.to_vec();
         for _ in 0..2 {
-            self.checker.pass_fence().await?;
-            let rows = self.checker.source.rows(&plan.source, &keys(&steps)).await?;
-            let copies = |key: &Key| rows.iter().filter(|row| row.in_filter && row.values == key.0).count() as u64;
-            steps.retain(|step| copies(&step.diff().key) == step.diff().inverse().held);
+            let (Session { agent, replayer, .. }, keys) = (&*self.session, keys(&steps));
+            replayer.catch_up().await?;
+            let source = agent.record(agent.reader.rows(&plan.source, &keys)).await?;
+            let pending = match replayer.fence.behind() {
+                Some(_) => rows::pending(&self.session, plan).await?.of(&keys, Position::default())?,
+                None => Default::default(),
+            };
+            let copies = |key: &Key| {
+                let now = source.value.iter().filter(|row| row.in_filter && row.values == key.0).count() as u64;
+                comparator::copies_rewound(
+                    pending.get(key).map_or(&[], Vec::as_slice),
+                    now,
+                    (source.start, source.position()),
+                )
+            };
+            steps.retain(|step| copies(&step.diff().key) == Some(step.diff().inverse().held));
         }
         Ok(steps)
     }
 
     /// The steps whose rows still differ in the same way, with their present values.
     async fn judged_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
-        let cases = keys(steps).into_iter().map(|key| Case::new(key, None)).collect();
-        let rulings: HashMap<Key, Ruling> = self.checker.settle(plan, cases, None, true).await?.into_iter().collect();
+        let suspects = keys(steps).into_iter().map(|key| Suspect::new(key, None)).collect();
+        let grounds = Grounds { is_known_to_differ: true, ..Grounds::default() };
+        let verdicts: HashMap<Key, RowVerdict> =
+            rows::judge(&self.session, plan, suspects, grounds).await?.into_iter().collect();
         let fresh = |old: &RowDiff| {
-            let Some(Ruling::Wrong(diffs)) = rulings.get(&old.key) else { return None };
+            let Some(RowVerdict::Wrong(diffs)) = verdicts.get(&old.key) else { return None };
             let mut alike = diffs.iter().filter(|diff| diff.kind() == old.kind());
             alike.clone().find(|diff| diff.target == old.target).or_else(|| alike.next()).cloned()
         };
@@ -234,13 +248,4 @@ fn all_transactions(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Vec<Vec<Step>
         Ok(())
     })?;
     Ok(all)
-}
-
-/// The shortest runs of steps that leave no row lifted.
-pub(super) fn inseparable(steps: &[Step]) -> impl Iterator<Item = &[Step]> {
-    let mut lifted = 0;
-    steps.split_inclusive(move |step| {
-        lifted += step.lifts();
-        lifted == 0
-    })
 }

@@ -4,7 +4,7 @@ use engines::{Backflow, Basis, Link, Route, ScriptTarget};
 use proto::{ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::FenceChoice;
+use crate::settings::FenceChoice;
 
 const SWAP: &str = "Swap --source and --target";
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use proto::{Advance, Plan, Result, RowDiff, StructureDiff, TableName};
-
-use crate::Spool;
+use reader::Spool;
 
 /// The sequences that are behind, or that the repaired rows would be in the way of.
 pub fn advances(rows: Option<(&Plan, &Spool<RowDiff>)>, structure: &[StructureDiff]) -> Result<Vec<Advance>> {

@@ -1,9 +1,9 @@
 //! The triggers that make an exact repair, or its undo, impossible.
 
 use proto::{DiffKind, Effect, Plan, Result, RowDiff, Step, Table, Trigger};
+use reader::Spool;
 
-use super::transactions;
-use crate::Spool;
+use super::steps::transactions;
 
 /// Why the table is not to be repaired, as far as its triggers' definitions tell.
 pub fn obstacle(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Option<String>> {

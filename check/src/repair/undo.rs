@@ -24,8 +24,8 @@ impl<'a> Inverter<'a> {
     /// `before` and `after` are rows of `wide`. With no `after`, the write is taken to store just what it was given.
     pub fn inverse(&self, step: &Step, before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
         let (diff, compared) = (step.diff(), self.view.fields.len());
-        if !self.dialect.has_columns() {
-            return Ok(self.dialect.statements(self.view, &Step::Mend(diff.inverse())));
+        if let Some(statements) = self.dialect.undo(self.view, step) {
+            return Ok(statements);
         }
         let old: Vec<&Row> = before.iter().filter(|row| holds(row, diff, diff.target.as_deref())).collect();
         if diff.kind() != DiffKind::Missing && old.is_empty() {

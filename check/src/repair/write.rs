@@ -1,11 +1,14 @@
 //! One transaction of a repair, by each route. On all of them, a write's undo is on disk before the write takes effect.
 
+use std::sync::Arc;
+
 use engines::Relay;
 use proto::{DiffKind, Effect, Error, ErrorKind, Key, Plan, Result, Row, RowDiff, Step};
 
-use super::apply::{Mender, inseparable};
+use super::steps::{inseparable, keys};
 use super::triggers;
 use super::undo::{Inverter, holds};
+use crate::session::Session;
 
 /// How a transaction that the server took has ended.
 pub enum End {
@@ -14,14 +17,29 @@ pub enum End {
     Obstructed(String),
 }
 
-impl Mender<'_> {
+/// Must have made the statements that undo a transaction durable when it returns. `None` takes the last back.
+pub type Undo<'a> = &'a mut (dyn FnMut(Option<Vec<String>>) -> Result<()> + Send);
+
+pub struct Writes<'a> {
+    pub session: Arc<Session>,
+    pub unlogged: bool,
+    pub undo: Undo<'a>,
+    /// How many rows have been changed.
+    pub changed: u64,
+}
+
+impl Writes<'_> {
+    fn count(&mut self, step: &Step) {
+        self.changed += if matches!(step, Step::Lift(..)) { 0 } else { step.diff().copies };
+    }
+
     /// With `is_trial`, nothing is committed.
-    pub(super) async fn in_transaction(&mut self, plan: &Plan, steps: &[Step], is_trial: bool) -> Result<End> {
-        let (checker, table, keys) = (self.checker.clone(), &plan.target.table, keys(steps));
-        let dialect = checker.link.target.dialect();
+    pub async fn in_transaction(&mut self, plan: &Plan, steps: &[Step], is_trial: bool) -> Result<End> {
+        let (session, table, keys) = (self.session.clone(), &plan.target.table, keys(steps));
+        let dialect = session.link.target.dialect();
         let inverter = Inverter::new(&plan.target, dialect);
         let is_rehearsed = table.hides_triggers || !table.triggers.is_empty();
-        let mut writer = checker.link.target.writer(self.unlogged).await?;
+        let mut writer = session.link.target.writer(self.unlogged).await?;
         // With no key, the read is a scan, and would wait for every row that the applier holds.
         let before = writer.rows(&inverter.wide, &keys, is_rehearsed || !plan.keyless()).await?;
         let (mut done, mut inverses) = (Vec::new(), Vec::new());
@@ -80,22 +98,22 @@ impl Mender<'_> {
     }
 
     /// For a table in which each statement takes effect at once.
-    pub(super) async fn one_by_one(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
-        let checker = self.checker.clone();
-        let dialect = checker.link.target.dialect();
+    pub async fn one_by_one(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
+        let session = self.session.clone();
+        let dialect = session.link.target.dialect();
         let inverter = Inverter::new(&plan.target, dialect);
-        let before = match dialect.has_columns() {
-            true => checker.target.rows(&inverter.wide, &keys(steps)).await?,
+        let before = match steps.iter().any(|step| dialect.undo(&plan.target, step).is_none()) {
+            true => session.replayer.reader.rows(&inverter.wide, &keys(steps)).await?,
             false => Vec::new(),
         };
-        let mut writer = checker.link.target.writer(self.unlogged).await?;
+        let mut writer = session.link.target.writer(self.unlogged).await?;
         let may_round =
             (0..plan.target.fields.len()).any(|at| plan.source.column(at).declared != plan.target.column(at).declared);
         for step in steps.iter().flat_map(each_copy) {
             let inverse = match inverter.has_twins(&step, &before) {
                 true => inverter.inverse(
                     &step,
-                    &checker.target.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?,
+                    &session.replayer.reader.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?,
                     None,
                 ),
                 false => inverter.inverse(&step, &before, None),
@@ -108,7 +126,8 @@ impl Mender<'_> {
                     self.count(&step);
                     // A rounded value is not what the undo above looks for.
                     if may_round && step.diff().source.is_some() {
-                        let after = checker.target.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?;
+                        let after =
+                            session.replayer.reader.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?;
                         if !after.iter().any(|row| holds(row, step.diff(), step.diff().source.as_deref())) {
                             (self.undo)(Some(inverter.inverse(&step, &before, Some(&after))?))?;
                         }
@@ -128,10 +147,10 @@ impl Mender<'_> {
     }
 
     /// As few rows at a time as can be, since the application waits for their locks.
-    pub(super) async fn through_source(&mut self, relay: &dyn Relay, plan: &Plan, steps: &[Step]) -> Result<()> {
-        let checker = self.checker.clone();
-        let inverter = Inverter::new(&plan.target, checker.link.target.dialect());
-        let before = checker.target.rows(&inverter.wide, &keys(steps)).await?;
+    pub async fn through_source(&mut self, relay: &dyn Relay, plan: &Plan, steps: &[Step]) -> Result<()> {
+        let session = self.session.clone();
+        let inverter = Inverter::new(&plan.target, session.link.target.dialect());
+        let before = session.replayer.reader.rows(&inverter.wide, &keys(steps)).await?;
         for steps in inseparable(steps) {
             let inverses = steps.iter().rev().map(|step| inverter.inverse(&as_sent(step), &before, None));
             (self.undo)(Some(inverses.collect::<Result<Vec<_>>>()?.concat()))?;
@@ -154,13 +173,6 @@ fn as_sent(step: &Step) -> Step {
         Step::Lift(..) => Step::Mend(RowDiff { source: None, ..diff.clone() }),
         Step::Restore(..) => Step::Mend(RowDiff { target: None, held: 0, ..diff.clone() }),
     }
-}
-
-pub fn keys(steps: &[Step]) -> Vec<Key> {
-    let mut keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
-    keys.sort();
-    keys.dedup();
-    keys
 }
 
 fn sorted(rows: &[Row]) -> Vec<Key> {

@@ -1,83 +1,75 @@
-//! Keeps a verdict current: one full sweep, and from then on just what the log shows changed.
-//!
-//! A table's window opens before its sweep begins and is drained in rounds, so each row is either read by the
-//! sweep and unchanged since, or verified again after its last change.
+//! Keeps one target's verdict current: the driver goes round for ever, across lost connections and restarts.
 
-mod board;
-mod checkpoint;
-mod resurvey;
-mod round;
-mod tasks;
-mod watched;
+mod monitor;
+mod status;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use board::{Board, Mark, Phase, Status};
-pub use checkpoint::{Checkpoint, Keeper};
-use engines::{Lease, Link};
-use proto::{Error, ErrorKind, Result, RowHasher, Value};
-use round::Watcher;
+use engines::{Lease, Link, Resume};
+use jiff::Timestamp;
+pub use monitor::{Monitor, Phase, Status};
+use proto::{Error, ErrorKind, Result, RowHasher, Value, Verdict};
+use tokio::time::Instant;
 
-use crate::{FenceChoice, Method, Observer, Preflight, Settings};
+pub use crate::driver::Mark;
+pub use crate::driver::checkpoint::{Checkpoint, Keeper};
+use crate::driver::{Aim, Driver, Outline};
+use crate::fleet::Member;
+use crate::preflight::Start;
+use crate::retry::is_fatal;
+use crate::settings::Settings;
 
+const ROUND: Duration = Duration::from_millis(500);
+/// While a gate is waiting.
+const HURRIED_ROUND: Duration = Duration::from_millis(50);
+const KEEP_EVERY: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const LEASE_RENEWAL: Duration = Duration::from_secs(1);
 /// Under the time after which the server lets go of a lock that is not renewed.
 const LEASE_SILENCE: Duration = Duration::from_secs(10);
 
 pub struct Watch {
+    pub member: Member,
     pub settings: Settings,
     /// Every row is read again at least this often.
     pub resweep: Duration,
-    pub observer: Arc<dyn Observer>,
     pub keeper: Arc<dyn Keeper>,
-    pub board: Arc<Board>,
+    pub monitor: Arc<Monitor>,
     pub checkpoint: Option<Checkpoint>,
 }
 
 impl Watch {
-    /// Runs until it is dropped. It returns only an error in the set-up that it started with.
-    pub async fn run(mut self) -> Error {
+    /// Runs until it is dropped. It returns only an error in the set-up that it started with, and can be run again.
+    pub async fn run(&mut self) -> Error {
         let mut last_message = String::new();
         loop {
             let Err(error) = self.session().await;
-            self.observer.error(&error);
-            if error.kind == ErrorKind::Setup && !self.board.has_started() {
+            self.member.observer().error(&error);
+            self.member.leave(&error).await;
+            self.monitor.interrupt(Phase::Connecting, &error.message);
+            self.monitor.close_links().await;
+            if error.kind == ErrorKind::Setup && !self.monitor.has_started() {
                 return error;
             }
             if error.kind == ErrorKind::Gap {
                 self.checkpoint = None;
             }
-            if self.board.has_started() {
-                self.allow_for_changes();
+            if self.monitor.has_started() {
+                self.settings.allow_for_changes();
             }
             if error.message != last_message {
-                tracing::warn!(%error, kind = error.kind.name(), "connecting again");
+                tracing::warn!(target = self.settings.target_name, %error, kind = error.kind.name(), "connecting again");
             }
-            self.board.interrupt(Phase::Connecting, &error.message);
-            self.board.close_links().await;
             last_message = error.message;
             tokio::time::sleep(RECONNECT_PAUSE).await;
         }
     }
 
-    /// What was right to refuse at the start must not lock a running sidecar out: the source may since have been
-    /// made read-only for the cutover, and a table that an option names may have been dropped.
-    fn allow_for_changes(&mut self) {
-        let settings = &mut self.settings;
-        settings.names_must_match = false;
-        if settings.method == Method::Builtin {
-            settings.method = Method::Auto;
-        }
-        if settings.fence == FenceChoice::Row {
-            settings.fence = FenceChoice::Auto;
-        }
-    }
-
-    async fn session(&mut self) -> Result<std::convert::Infallible> {
-        let link = Preflight::link(&self.settings).await?;
-        self.board.add_link(&link);
+    async fn session(&mut self) -> Result<Infallible> {
+        let link = self.member.link(&self.settings).await?;
+        self.monitor.close_later([link.source.clone(), link.target.clone()]);
         let mut lease = self.lease(&link).await?;
         let renewing = async {
             loop {
@@ -86,10 +78,88 @@ impl Watch {
                 tokio::time::timeout(LEASE_SILENCE, lease.renew()).await.map_err(silent)??;
             }
         };
-        let watching = async { Watcher::open(self).await?.watch(self).await };
+        let watching = async {
+            let driver = self.open().await?;
+            self.go_round(driver).await
+        };
         tokio::select! {
+            biased;
             lost = renewing => lost,
             ended = watching => ended,
+        }
+    }
+
+    async fn open(&self) -> Result<Driver> {
+        let from = self
+            .checkpoint
+            .as_ref()
+            .map(|saved| Resume { bookmark: saved.bookmark.clone(), gtids: saved.gtids.clone() });
+        let link = self.member.link(&self.settings).await?;
+        // A fleet's agent may take the source's connection, and the fleet then closes it.
+        self.monitor.close_later([link.target.clone()]);
+        let (session, survey) =
+            self.member.open(link, &self.settings, (Start { from, ..Start::default() }, true)).await?;
+        self.monitor.close_later(session.own_source());
+        let mut driver = Driver::new(&session, Outline::new(survey.objects, survey.blind_spots), true, None);
+        survey.jobs.into_iter().for_each(|job| driver.add(job, None));
+        for saved in
+            self.checkpoint.iter().filter(|saved| status::can_resume(&session, saved)).flat_map(|saved| &saved.tables)
+        {
+            driver.tables.entry(saved.name.clone()).and_modify(|table| table.restore(saved.clone()));
+        }
+        announce(&driver).await?;
+        let (Settings { run, target_name, .. }, context) = (&self.settings, &session.context);
+        let tables = driver.tables.len();
+        tracing::info!(target = target_name, run, method = context.method, fence = context.fence, tables, "watching");
+        Ok(driver)
+    }
+
+    async fn go_round(&mut self, mut driver: Driver) -> Result<Infallible> {
+        let (mut gates, mut kept, mut pruned) = (self.monitor.gates.subscribe(), Instant::now(), Instant::now());
+        self.monitor.publish(status::status(&driver, None));
+        loop {
+            // In this order, a round knows of every gate that it is late enough to answer.
+            let from = Some((Instant::now(), Timestamp::now()));
+            let waiting = *gates.borrow_and_update();
+            let asked = waiting.asked.filter(|_| waiting.waiting > 0);
+            let mut outcome = driver.round(Aim { from, asked, resweep: Some(self.resweep) }).await;
+            if outcome.is_ok() && kept.elapsed() >= KEEP_EVERY {
+                self.keep(&driver);
+                kept = Instant::now();
+            }
+            if outcome.is_ok() && pruned.elapsed() > self.resweep / 2 {
+                // Each resweep adds rows to the checksum tables.
+                (outcome, pruned) = (announce(&driver).await, Instant::now());
+            }
+            match outcome {
+                Err(error) if is_fatal(&error) => return Err(error),
+                outcome => self.publish(&mut driver, outcome.err()),
+            }
+            drop(tokio::time::timeout(if asked.is_some() { HURRIED_ROUND } else { ROUND }, gates.changed()).await);
+        }
+    }
+
+    fn publish(&self, driver: &mut Driver, trouble: Option<Error>) {
+        let target = &self.settings.target_name;
+        for (result, _) in driver.finished.drain(..).filter(|ended| ended.is_sweep).filter_map(|ended| ended.outcome) {
+            if result.undecided.is_none() {
+                tracing::info!(target, table = result.name.to_string(), verdict = result.verdict().name(), "swept");
+            }
+        }
+        trouble.iter().for_each(|error| self.member.observer().error(error));
+        let (before, status) = (self.monitor.status(), status::status(driver, trouble.map(|error| error.message)));
+        if (before.verdict(), &before.trouble) != (status.verdict(), &status.trouble) {
+            let verdict = if status.verdict() == Verdict::Undecided { "incomplete" } else { status.verdict().name() };
+            tracing::info!(target, verdict, trouble = status.trouble, "the verdict has changed");
+        }
+        self.monitor.publish(status);
+    }
+
+    fn keep(&mut self, driver: &Driver) {
+        let Some(checkpoint) = status::checkpoint(driver) else { return };
+        if let Err(error) = self.keeper.keep(self.checkpoint.insert(checkpoint)) {
+            self.member.observer().error(&error);
+            tracing::warn!(%error, "a restart would have to go back further");
         }
     }
 
@@ -104,10 +174,15 @@ impl Watch {
             }
             let why = "standing by, as another sidecar is watching the same tables";
             if !std::mem::replace(&mut announced, true) {
-                tracing::info!("{why}");
+                tracing::info!(target = self.settings.target_name, "{why}");
+                self.member.stay_away();
             }
-            self.board.interrupt(Phase::Standby, why);
+            self.monitor.interrupt(Phase::Standby, why);
             tokio::time::sleep(LEASE_RENEWAL).await;
         }
     }
+}
+
+async fn announce(driver: &Driver) -> Result<()> {
+    driver.session.ledger.announce(&driver.tables.keys().cloned().collect::<Vec<_>>(), true).await
 }

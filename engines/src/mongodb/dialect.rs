@@ -1,11 +1,11 @@
 //! What reports and repair scripts say of collections.
 
-use proto::{Key, Result, Span, Step, Value, View};
+use proto::{ErrorKind, Key, Result, Span, Step, Value, View};
 use serde_json::json;
 
 use super::edit::Edit;
 use super::{paths, query};
-use crate::{Dialect, Difference, Frame, ScriptTarget};
+use crate::{Dialect, Difference, End, Frame, Interpreter, ScriptTarget};
 
 pub struct MongoDialect;
 
@@ -59,24 +59,27 @@ impl Dialect for MongoDialect {
         "change stream"
     }
 
-    fn has_columns(&self) -> bool {
-        false
+    fn closed_end(&self) -> End {
+        End::Lower
     }
 
-    fn has_client(&self) -> bool {
-        false
-    }
-
-    fn includes_lower_bound(&self) -> bool {
-        true
+    fn admit_column_option(&self, option: &str) -> Result<()> {
+        Err(ErrorKind::Setup.because(format!(
+            "documents are paired by their ids and compared whole, so leave out {option}. --scope count compares the \
+             ids alone"
+        )))
     }
 
     fn admit_filter(&self, filter: &str) -> Result<()> {
         query::filter(filter).map(drop)
     }
 
-    fn inverse(&self, line: &str) -> Result<Option<String>> {
-        Ok(Edit::parse(line)?.map(|edit| edit.inverse().line()))
+    fn undo(&self, view: &View, step: &Step) -> Option<Vec<String>> {
+        Some(self.statements(view, &Step::Mend(step.diff().inverse())))
+    }
+
+    fn interpreter(&self) -> Option<&dyn Interpreter> {
+        Some(self)
     }
 
     fn differences(&self, column: &str, source: &Value, target: &Value) -> Vec<Difference> {
@@ -84,5 +87,11 @@ impl Dialect for MongoDialect {
             (Value::Bytes(source), Value::Bytes(target)) => paths::differences(source, target),
             _ => vec![Difference::of(column, source, target)],
         }
+    }
+}
+
+impl Interpreter for MongoDialect {
+    fn inverse(&self, line: &str) -> Result<Option<String>> {
+        Ok(Edit::parse(line)?.map(|edit| edit.inverse().line()))
     }
 }

@@ -3,6 +3,7 @@
 mod catalog;
 mod clock;
 mod connection;
+mod database;
 mod definitions;
 mod dialect;
 mod edit;
@@ -15,6 +16,7 @@ mod raw;
 mod reads;
 mod server;
 mod stream;
+mod suspects;
 mod update;
 mod versions;
 mod writer;

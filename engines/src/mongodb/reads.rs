@@ -11,7 +11,7 @@ use proto::{Checksum, Key, Result, Row, RowHasher, Span, Value, View};
 
 use super::connection::Connection;
 use super::raw::{self, Element};
-use super::versions::Suspects;
+use super::suspects::Suspects;
 use super::{json, query};
 use crate::{HashSink, Snapshot};
 

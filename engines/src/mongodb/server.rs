@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use mongodb::bson::{RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
-use proto::{Catalog, ErrorKind, Key, Result, Span, TableName, View};
+use proto::{ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use super::error::UNAUTHORIZED;
-use super::versions::Suspects;
-use super::{MongoDialect, catalog, lease, reads, writer};
-use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, Snapshot, Writer};
+use super::reads;
+use super::suspects::Suspects;
+use crate::{Address, Identity, Manners};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -36,7 +34,7 @@ pub struct Server {
     pub reads: reads::Reads,
     pub suspects: Arc<Suspects>,
     pub closing: CancellationToken,
-    identity: Identity,
+    pub identity: Identity,
 }
 
 impl Server {
@@ -163,97 +161,4 @@ fn key_mark(hello: &RawDocument) -> Option<String> {
 
 pub fn number(value: RawBsonRef<'_>) -> Option<f64> {
     value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|int| int as f64))
-}
-
-fn figure(status: &RawDocumentBuf, path: &str) -> Option<f64> {
-    path.split('.')
-        .try_fold(RawBsonRef::Document(status), |at, name| at.as_document()?.get(name).ok()?)
-        .and_then(number)
-}
-
-#[async_trait]
-impl Database for Server {
-    fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    fn dialect(&self) -> &'static dyn Dialect {
-        &MongoDialect
-    }
-
-    async fn role(&self) -> Result<crate::Role> {
-        let hello = self.connection.run("admin", rawdoc! { "hello": 1 }).await?;
-        let Some(set) = hello.get_str("setName").ok().filter(|_| !is_primary(&hello)) else {
-            let is_unfollowable = self.role == Role::Standalone;
-            return Ok(crate::Role { upstreams: Some(Vec::new()), is_unfollowable, ..crate::Role::default() });
-        };
-        let delay = hello.get("secondaryDelaySecs").ok().flatten().and_then(number).unwrap_or(0.0);
-        Ok(crate::Role {
-            upstreams: Some(vec![format!("the replica set {set}")]),
-            stopped: (!hello.get_bool("secondary").unwrap_or(false))
-                .then(|| "it is neither primary nor secondary".into()),
-            is_passive: true,
-            delay: std::time::Duration::from_secs(delay as u64),
-            read_only: Some("a secondary takes no writes. Resync the member".into()),
-            ..crate::Role::default()
-        })
-    }
-
-    async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
-        catalog::read(&self.connection, request).await
-    }
-
-    async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        // The check loop takes a snapshot as proof that the server answers.
-        let hello = self.connection.run("admin", rawdoc! { "hello": 1 }).await?;
-        if self.role == Role::Secondary && is_primary(&hello) {
-            // The other side's reads may now come here too, and it would be compared with itself.
-            return Err(
-                ErrorKind::Moved.because(format!("{}: it has become the primary", self.connection.address.side))
-            );
-        }
-        Ok(Box::new(self.reads.clone()))
-    }
-
-    async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>> {
-        self.reads.boundary(view, span, rows).await
-    }
-
-    /// No collection has a counter.
-    async fn greatest(&self, _: &TableName, _: &str) -> Result<Option<i128>> {
-        Ok(None)
-    }
-
-    async fn load(&self, name: &str) -> Result<f64> {
-        let address = &self.connection.address;
-        let status = match self.connection.run("admin", rawdoc! { "serverStatus": 1 }).await {
-            Err(failure) if failure.code == Some(UNAUTHORIZED) => {
-                return Err(address.refusal("--max-load reads serverStatus. Grant the role clusterMonitor"));
-            }
-            status => status?,
-        };
-        figure(&status, name).ok_or_else(|| {
-            address.refusal(format!(
-                "--max-load names `{name}`, which is no number in serverStatus. Try connections.active"
-            ))
-        })
-    }
-
-    async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {
-        lease::take(&self.connection, name).await
-    }
-
-    async fn writer(&self, unlogged: bool) -> Result<Box<dyn Writer>> {
-        let refusal = |why| Err(self.connection.address.refusal(why));
-        match self.role {
-            Role::Secondary => refusal("a secondary takes no writes. Resync the member"),
-            _ if unlogged => refusal("MongoDB logs every write. Leave out --repair-binlog"),
-            _ => Ok(Box::new(writer::MongoWriter::new(self))),
-        }
-    }
-
-    async fn close(&self) {
-        self.closing.cancel();
-        self.connection.close().await;
-    }
 }

@@ -62,10 +62,6 @@ impl ChangeLog for ChangeStream {
     fn delay(&self) -> Duration {
         if self.0.role == Role::Router { ROUTER_DELAY } else { Duration::ZERO }
     }
-
-    fn wants_catch_up(&self) -> bool {
-        true
-    }
 }
 
 struct Reader {
@@ -92,6 +88,10 @@ impl LogReader for Reader {
         }
         self.cursor = None;
         std::future::pending().await
+    }
+
+    fn bookmark(&self) -> String {
+        self.complete.0.to_string()
     }
 }
 
@@ -141,7 +141,7 @@ impl Reader {
         }
         versions.fill_in(&connection, &mut events).await;
         let position: Position = self.complete.position().max(self.last.0.event(self.last.1));
-        Ok(Batch { events, position, bookmark: self.complete.0.to_string() })
+        Ok(Batch { events, position, bookmark: self.bookmark() })
     }
 
     /// `None` for a collection that nobody checks. `at` is the place that the event will have in its batch.
@@ -185,7 +185,7 @@ impl Reader {
             versions.add(&view, &key, time, at, write);
         }
         let (old, new) = ((operation != "insert").then(|| key.clone()), (operation != "delete").then_some(key));
-        Some(Event::Rows(table, vec![Change { old, new, cells }]))
+        Some(Event::Rows(table, vec![Change { old, new, cells, before: Vec::new() }]))
     }
 }
 

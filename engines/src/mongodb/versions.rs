@@ -4,43 +4,18 @@
 //! before the batch, and believed only if they lead to the document as it was at the batch's end. Both come from
 //! snapshot reads. Where the server has no such history, the versions stay unknown.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use mongodb::bson::{RawDocument, Timestamp, rawdoc};
-use proto::{Cell, ErrorKind, Event, Key, Position, TableName, Value, View, lock};
+use proto::{Cell, ErrorKind, Event, Key, Position, TableName, Value, View};
 
 use super::clock::Time;
 use super::connection::Connection;
 use super::{json, query, raw, update};
 
-const SUSPECTS_KEPT: usize = 50_000;
 /// For one read, and for one batch's versions.
 const MOST_BYTES: usize = 16 << 20;
-
-/// The documents lately read by id, which are those being judged. Only their versions are worth the source's work.
-#[derive(Default)]
-pub struct Suspects {
-    hasher: RandomState,
-    /// The newer and the older.
-    hashes: Mutex<[HashSet<u64>; 2]>,
-}
-
-impl Suspects {
-    pub fn note(&self, table: &TableName, keys: &[Key]) {
-        let [newer, older] = &mut *lock(&self.hashes);
-        if newer.len() > SUSPECTS_KEPT {
-            *older = std::mem::take(newer);
-        }
-        newer.extend(keys.iter().map(|key| self.hasher.hash_one((table, key))));
-    }
-
-    pub fn has(&self, table: &TableName, key: &Key) -> bool {
-        let hash = self.hasher.hash_one((table, key));
-        lock(&self.hashes).iter().any(|hashes| hashes.contains(&hash))
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Write<'a> {

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use proto::{Column, Field, Kind, RowHasher, Value, View};
 
-use super::quote::ident;
+use super::words::ident;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Base {

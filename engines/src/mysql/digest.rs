@@ -5,9 +5,12 @@
 //! neighbour's. The products are XORed, and a last step that is not linear keeps two rows' edits from cancelling.
 //! All factors and moduli come from the run's salt. No step can overflow, which the server would refuse.
 
-use proto::{Fold, Kind, RowHasher, Value, View};
+use std::sync::Arc;
+
+use proto::{Cell, Float, Fold, HashAt, Kind, RowHasher, Value, View};
 
 use super::column::{Base, Codec};
+use crate::ImageHasher;
 
 /// See `Column::hashed_as`. `release` is the product and its major version.
 pub fn hashed_as(base: &Base, release: &str) -> String {
@@ -21,25 +24,108 @@ pub fn hashed_as(base: &Base, release: &str) -> String {
     }
 }
 
+/// The factors and moduli of one run.
+#[derive(Clone, Copy)]
+struct Salt(u32);
+
+impl Salt {
+    /// Odd, and of exactly this many bits.
+    fn random(self, nth: i128, bits: u32) -> u64 {
+        RowHasher::hash([&Value::Int(nth)], self.0) >> (64 - bits) | 1 << (bits - 1) | 1
+    }
+
+    fn column_modulus(self) -> u64 {
+        (1 << 32) + self.random(-1, 31)
+    }
+
+    fn row_modulus(self) -> u64 {
+        self.random(-2, 32)
+    }
+
+    /// Negating a product flips the bits above its lowest one, so two changes of sign would cancel without this.
+    fn offset(self, codec: &Codec, at: i128) -> Option<u64> {
+        (codec.base.kind() == Kind::Integer).then(|| self.random(-3 - at, 31))
+    }
+
+    fn factor(self, at: i128) -> u64 {
+        self.random(at, 30)
+    }
+}
+
 pub fn row_hash(view: &View) -> String {
-    let salt = view.hashing.salt;
-    // Odd, and of exactly this many bits.
-    let random = |nth: i128, bits: u32| RowHasher::hash([&Value::Int(nth)], salt) >> (64 - bits) | 1 << (bits - 1) | 1;
-    let modulus = (1 << 32) + random(-1, 31);
-    let product = |(codec, at): (&Codec, i128)| match number(codec, modulus) {
-        // Negating a product flips the bits above its lowest one, so two changes of sign would cancel.
-        number if codec.base.kind() == Kind::Integer => {
-            format!("(({number} + {}) * {})", random(-3 - at, 31), random(at, 30))
-        }
-        number => format!("({number} * {})", random(at, 30)),
+    let salt = Salt(view.hashing.salt);
+    let product = |(codec, at): (&Codec, i128)| match (number(codec, salt.column_modulus()), salt.offset(codec, at)) {
+        (number, Some(offset)) => format!("(({number} + {offset}) * {})", salt.factor(at)),
+        (number, None) => format!("({number} * {})", salt.factor(at)),
     };
     let mixed = Codec::all(view).iter().zip(0..).map(product).collect::<Vec<_>>();
     let mixed = balanced(&mixed);
     match view.hashing.fold {
-        Fold::Xor => format!("{mixed} % {} * {salt}", random(-2, 32)),
+        Fold::Xor => format!("{mixed} % {} * {}", salt.row_modulus(), salt.0),
         // A remainder and a factor would both pass through a sum. Printing and hashing does not.
         Fold::Sum => format!("CRC32({mixed})"),
     }
+}
+
+/// What the server, or the client, makes of a row, from its image in the binlog.
+pub fn of_images(view: &View) -> ImageHasher {
+    let (hashing, salt) = (view.hashing, Salt(view.hashing.salt));
+    let term = |(codec, at): (Codec, i128)| (salt.offset(&codec, at).unwrap_or(0), salt.factor(at), codec);
+    let terms: Vec<_> = Codec::all(view).into_iter().zip(0..).map(term).collect();
+    let (column_modulus, row_modulus) = (salt.column_modulus(), salt.row_modulus());
+    Arc::new(move |cells| {
+        let values = cells.iter().map(|cell| if let Cell::Value(value) = cell { Some(value) } else { None });
+        let values: Vec<&Value> = values.collect::<Option<_>>().filter(|_| cells.len() == terms.len())?;
+        if hashing.at == HashAt::Client {
+            return Some(RowHasher::hash(values, hashing.salt));
+        }
+        let mut mixed = 0;
+        for ((offset, factor, codec), value) in terms.iter().zip(values) {
+            let number = number_of(codec, value, column_modulus.into())?;
+            mixed ^= ((number + i128::from(*offset)) * i128::from(*factor)) as u64;
+        }
+        Some(match hashing.fold {
+            Fold::Xor => mixed % row_modulus * u64::from(salt.0),
+            Fold::Sum => crc32(mixed.to_string().as_bytes()).into(),
+        })
+    })
+}
+
+/// The value of `number`'s SQL.
+fn number_of(codec: &Codec, value: &Value, modulus: i128) -> Option<i128> {
+    let with_fraction = |digits: u8| {
+        let (text, width) = (value.to_string(), usize::from(digits));
+        let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+        if digits == 0 { whole.to_owned() } else { format!("{whole}.{fraction:0<width$}") }
+    };
+    let is_latin1 = codec.column.charset.as_deref() == Some("latin1") && !codec.field.transcode;
+    let of = |bytes: &[u8]| Some(crc32(bytes).into());
+    match (&codec.base, value) {
+        (_, Value::Null) => Some(modulus),
+        (Base::Int { .. } | Base::Bit | Base::Year, Value::Int(int)) => Some(int % modulus),
+        (Base::Date | Base::DateTime { digits: 0 }, Value::Text(text)) => {
+            Some(text.replace(['-', ' ', ':'], "").parse::<i128>().ok()? % modulus)
+        }
+        (Base::Decimal { scale: digits } | Base::DateTime { digits } | Base::Time { digits }, _) => {
+            of(with_fraction(*digits).as_bytes())
+        }
+        (Base::Float, Value::Float(Float(float))) if *float == 0.0 || (1e-15..1e15).contains(&float.abs()) => {
+            of(float.to_string().as_bytes())
+        }
+        (Base::Float, Value::Float(Float(float))) => of(format!("{float:e}").as_bytes()),
+        (_, Value::Text(text)) if codec.foreign && !codec.field.transcode && !text.is_ascii() => None,
+        (_, Value::Text(text)) if is_latin1 => of(&encoding_rs::WINDOWS_1252.encode(text).0),
+        (_, Value::Text(text)) => of(text.as_bytes()),
+        (_, Value::Bytes(bytes)) => of(bytes),
+        (_, Value::Json(json)) => of(json.text().as_bytes()),
+        _ => None,
+    }
+}
+
+pub fn crc32(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
 }
 
 pub fn checksum(view: &View) -> String {

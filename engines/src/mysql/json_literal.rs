@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::quote::text;
+use super::words::text;
 
 /// The numbers that only a DECIMAL prints so are set again, as decimals.
 pub fn literal(document: &str) -> String {

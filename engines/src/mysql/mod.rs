@@ -6,7 +6,9 @@ mod channel;
 mod clock;
 mod column;
 mod connector;
+mod database;
 mod digest;
+mod discovery;
 mod error;
 mod filters;
 mod grants;
@@ -24,10 +26,12 @@ mod replica;
 mod server;
 mod snapshot;
 mod topology;
+mod words;
 
 use std::sync::Arc;
 
 use clock::MySqlClock;
+pub use discovery::{Found, replicas};
 pub use grants::GRANTS;
 use group::GaleraNode;
 use proto::{ErrorKind, Result};
@@ -38,7 +42,7 @@ use server::Server;
 use topology::{Topology, offered};
 
 use crate::sql::{Source, Target};
-use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Replica};
+use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Origin, Replica};
 
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
     let (source, target) = tokio::join!(connect(source, manners), connect(target, manners));
@@ -78,6 +82,12 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
 pub async fn source(address: &Address, manners: &Manners) -> Result<Source> {
     let (server, topology) = connect(address, manners).await?;
     as_source(&server, &topology).await
+}
+
+pub async fn origin(address: &Address, manners: &Manners) -> Result<Origin> {
+    let (server, topology) = connect(address, manners).await?;
+    let Source { database, clock, log, .. } = as_source(&server, &topology).await?;
+    Ok(Origin { database, clock: clock?, log: log?, records: Arc::new(ledger::MySqlRecords::new(&server)) })
 }
 
 pub async fn target(address: &Address, manners: &Manners) -> Result<Target> {

@@ -3,19 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use proto::{Catalog, ErrorKind, Key, Result, Span, TableName, View};
+use proto::{ErrorKind, Result};
 use tokio_util::task::TaskTracker;
 
-use super::column::Codec;
 use super::connector::Connector;
 use super::pool::{Pool, Purpose, Session};
+use super::quote;
 use super::record::Record;
-use super::repair::{self, MySqlDialect, MySqlWriter};
-use super::snapshot::{self, MySqlSnapshot};
-use super::{catalog, query, quote, topology};
-use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
-use crate::{Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, NoLease, Role, Snapshot, Writer};
+use super::repair::script_target;
+use crate::sql::After;
+use crate::{Address, Identity, Manners};
 
 pub struct Server {
     pub connector: Arc<Connector>,
@@ -24,8 +21,8 @@ pub struct Server {
     pub unlogged: Arc<Pool>,
     /// The global variables, as they were on connecting.
     variables: HashMap<String, String>,
-    identity: Identity,
-    tidying: TaskTracker,
+    pub identity: Identity,
+    pub tidying: TaskTracker,
 }
 
 impl Server {
@@ -58,7 +55,7 @@ impl Server {
                     false => "each request returns the server's identity",
                 },
                 session: "each request returns the session's settings",
-                script: repair::script_target(connector.instance(), has_galera(&variables)),
+                script: script_target(connector.instance(), has_galera(&variables)),
             },
             connector,
             reads,
@@ -154,114 +151,6 @@ impl Server {
     }
 }
 
-#[async_trait]
-impl Database for Server {
-    fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    fn dialect(&self) -> &'static dyn Dialect {
-        &MySqlDialect
-    }
-
-    async fn role(&self) -> Result<Role> {
-        topology::Topology::read(self).await?.role(self).await
-    }
-
-    async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
-        catalog::read(self, request).await
-    }
-
-    async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        Ok(Box::new(MySqlSnapshot::open(&self.reads, self.has_binlog()).await?))
-    }
-
-    async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>> {
-        let mut keys = Codec::keys(view);
-        keys.iter_mut().for_each(|key| key.field = key.field.for_bounds(&key.column));
-        // Qualified, so that no select expression is taken for the column.
-        let table = quote::ident(&view.table.name.table);
-        let order = quote::list(keys.iter().map(|key| format!("{table}.{}", key.name)));
-        let (selects, from) = (query::selects(&keys), query::from(view, span, None));
-        let rest = format!("{selects} {from} ORDER BY {order} LIMIT {}, 1", rows.saturating_sub(1));
-        let mut found = None;
-        let mut keep = |row: mysql_async::Row| {
-            found = Some(Key(snapshot::read(&keys, row.unwrap_raw())));
-            Ok(())
-        };
-        self.reads
-            .session()
-            .await?
-            .stream(&snapshot::timed_select(&self.reads, &rest), Limit::Whole, &mut keep)
-            .await?;
-        Ok(found)
-    }
-
-    async fn greatest(&self, table: &TableName, column: &str) -> Result<Option<i128>> {
-        let sql = format!("SELECT MAX({}) FROM {}", quote::ident(column), quote::table(table));
-        Ok(self.reads.value(&sql).await?.parse().ok())
-    }
-
-    async fn load(&self, name: &str) -> Result<f64> {
-        let status = self.reads.records(&format!("SHOW GLOBAL STATUS LIKE {}", quote::text(name))).await?;
-        let found = status.iter().find(|record| record.at(0).eq_ignore_ascii_case(name));
-        found.and_then(|record| record.at(1).parse().ok()).ok_or_else(|| {
-            self.connector.address.refusal(format!(
-                "--max-load names `{name}`, which is no number in SHOW GLOBAL STATUS. Try Threads_running"
-            ))
-        })
-    }
-
-    async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {
-        let mut session = self.reads.session().await?;
-        session.after = After::Close;
-        let name = quote::text(name);
-        session.run(&format!("SET wait_timeout = {}", LEASE_LIMIT.as_secs())).await?;
-        // Galera may have no user locks. Two sidecars then both run.
-        let answer = session.try_records(&format!("SELECT GET_LOCK({name}, 0)")).await?;
-        Ok(match answer.as_deref() {
-            None => Some(Box::new(NoLease)),
-            Some([taken]) if taken.at(0) == "1" => Some(Box::new(UserLock { session, name })),
-            Some(_) => None,
-        })
-    }
-
-    async fn writer(&self, unlogged: bool) -> Result<Box<dyn Writer>> {
-        let mut session = if unlogged { self.unlogged_session().await? } else { self.logged.session().await? };
-        session.after = After::Close;
-        // Galera replicates what the binlog leaves out.
-        if unlogged && self.is_galera() {
-            match session.run(repair::LEAVE_GALERA).await {
-                Err(error) if error.kind == ErrorKind::Setup => return Err(self.lacks("SUPER", "*.*").await),
-                left => left?,
-            };
-        }
-        Ok(Box::new(MySqlWriter::open(session).await?))
-    }
-
-    async fn close(&self) {
-        self.tidying.close();
-        // The limit is for a query that its owner has not abandoned.
-        drop(tokio::time::timeout(2 * TIDY_LIMIT, self.tidying.wait()).await);
-        tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close());
-    }
-}
-
 fn has_galera(variables: &HashMap<String, String>) -> bool {
     variables.get("wsrep_provider").is_some_and(|provider| !matches!(provider.as_str(), "" | "none"))
-}
-
-struct UserLock {
-    session: Session,
-    name: String,
-}
-
-#[async_trait]
-impl Lease for UserLock {
-    async fn renew(&mut self) -> Result<()> {
-        match self.session.value(&format!("SELECT IS_USED_LOCK({}) = CONNECTION_ID()", self.name)).await?.as_str() {
-            "1" => Ok(()),
-            _ => Err(ErrorKind::Transient.because("the server no longer holds this run's lock")),
-        }
-    }
 }

@@ -105,14 +105,23 @@ impl Topology {
     }
 }
 
-/// How many replicas are connected to it now. `None` if it does not tell.
-pub async fn count_replicas(server: &Server) -> Result<Option<usize>> {
+/// The replicas that are connected to it now. `None` if it does not tell.
+pub async fn list_replicas(server: &Server) -> Result<Option<Vec<Record>>> {
+    if !server.has_binlog() {
+        return Ok(Some(Vec::new()));
+    }
     let sql = if server.is_mariadb() || server.version() < (8, 1) { "SHOW SLAVE HOSTS" } else { "SHOW REPLICAS" };
     // MySQL 5.7 sends a broken row for a reader that has no UUID.
     let replicas = server.reads.session().await?.try_records(sql).await.ok().flatten();
-    // A reader of rowproof's own has an id in the upper half.
-    let is_other = |replica: &&Record| replica.number::<u32>("Server_id").is_none_or(|id| id < 1 << 31);
-    Ok(if server.has_binlog() { replicas.map(|replicas| replicas.iter().filter(is_other).count()) } else { Some(0) })
+    // A reader of rowproof's own has an id in the upper half, and no port.
+    let is_other = |replica: &Record| {
+        replica.number::<u32>("Server_id").is_none_or(|id| id < 1 << 31) || replica.text("Port") != "0"
+    };
+    Ok(replicas.map(|replicas| replicas.into_iter().filter(is_other).collect()))
+}
+
+pub async fn count_replicas(server: &Server) -> Result<Option<usize>> {
+    Ok(list_replicas(server).await?.map(|replicas| replicas.len()))
 }
 
 /// Tells "the server does not offer this" from a lost connection, which must not change the method.

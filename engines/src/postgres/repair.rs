@@ -7,7 +7,7 @@ use super::connector::PRINTING;
 use super::quote::{self, ident};
 use super::{guard, literal, query};
 use crate::sql::{self, list};
-use crate::{Dialect, Frame, ScriptTarget};
+use crate::{Dialect, End, Frame, ScriptTarget};
 
 /// As a replica's applier does: foreign keys neither cascade nor mind the order of tables, and ordinary triggers do
 /// not fire. An account that may not set it gets an error, which undoes the transaction.
@@ -19,6 +19,10 @@ impl Dialect for PostgresDialect {
     fn select(&self, view: &View, span: &Span) -> String {
         let order = if view.keyless { String::new() } else { format!(" ORDER BY {}", query::key_order(view)) };
         format!("SELECT * {}{order}", query::from(view, span, sql::filter(view)))
+    }
+
+    fn closed_end(&self) -> End {
+        End::Upper
     }
 
     fn all_of(&self, filters: &[&str]) -> String {

@@ -2,39 +2,21 @@
 
 use std::sync::{Arc, OnceLock};
 
-use async_trait::async_trait;
-use proto::{Catalog, Key, Result, RowHasher, Span, TableName, Value, View};
-use tokio_postgres::SimpleQueryRow;
+use proto::Result;
 
 use super::catalog::Spelling;
-use super::column::{Codec, is_true};
 use super::connector::{Connector, PROCESS};
-use super::feed::Feed;
-use super::pool::{Pool, Session};
-use super::repair::PostgresDialect;
-use super::snapshot::{self, PostgresSnapshot};
-use super::writer::PostgresWriter;
-use super::{catalog, digest, guard, query, quote, topology};
+use super::part::Feed;
+use super::pool::Pool;
+use super::{digest, guard};
 use crate::address::Engine;
-use crate::sql::{After, LEASE_LIMIT, Limit};
-use crate::{
-    Address, CatalogRequest, Database, Dialect, Identity, Lease, Manners, NoLease, Role, ScriptTarget, Snapshot, Writer,
-};
-
-/// The figures for `--max-load`. MySQL's names are here so that one limit serves both sides of a migration.
-const LOADS: [(&str, &str); 5] = [
-    ("active", "state = 'active'"),
-    ("threads_running", "state = 'active'"),
-    ("connections", "TRUE"),
-    ("threads_connected", "TRUE"),
-    ("waiting", "pid IN (SELECT pid FROM pg_locks WHERE NOT granted)"),
-];
+use crate::{Address, Identity, Manners, ScriptTarget};
 
 pub struct Server {
     pub pool: Arc<Pool>,
     /// What `digest::PROBE` gives; empty where rows cannot be hashed on the server.
     pub probe: String,
-    identity: Identity,
+    pub identity: Identity,
     spelling: OnceLock<Spelling>,
     feed: OnceLock<Feed>,
 }
@@ -104,114 +86,5 @@ impl Server {
 
     pub fn spelling(&self) -> Spelling {
         self.spelling.get().copied().unwrap_or_default()
-    }
-}
-
-#[async_trait]
-impl Database for Server {
-    fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    fn dialect(&self) -> &'static dyn Dialect {
-        &PostgresDialect
-    }
-
-    async fn role(&self) -> Result<Role> {
-        topology::role(self).await
-    }
-
-    async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
-        catalog::read(self, request).await
-    }
-
-    async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        Ok(Box::new(PostgresSnapshot::open(&self.pool).await?))
-    }
-
-    async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>> {
-        let mut keys = Codec::keys(view);
-        keys.iter_mut().for_each(|key| key.field = key.field.for_bounds(&key.column));
-        let (selects, from, order) = (query::selects(&keys), query::from(view, span, None), query::key_order(view));
-        let sql = format!("SELECT {selects} {from} ORDER BY {order} LIMIT 1 OFFSET {}", rows.saturating_sub(1));
-        let mut found = None;
-        let mut keep = |_, row: &SimpleQueryRow| snapshot::read(&keys, row).map(|values| found = Some(Key(values)));
-        PostgresSnapshot::open(&self.pool).await?.select(view, &sql, Limit::Whole, &mut keep).await?;
-        Ok(found)
-    }
-
-    async fn greatest(&self, table: &TableName, column: &str) -> Result<Option<i128>> {
-        let [greatest] =
-            self.pool.row(&format!("SELECT max({}) FROM {}", quote::ident(column), quote::table(table))).await?;
-        Ok(greatest.parse().ok())
-    }
-
-    async fn load(&self, name: &str) -> Result<f64> {
-        let Some((_, condition)) = LOADS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            return Err(self
-                .address()
-                .refusal(format!("--max-load names `{name}`. Use active, connections or waiting")));
-        };
-        let sql = format!(
-            "SELECT count(CASE WHEN {condition} THEN 1 END), count(CASE WHEN query = '<insufficient privilege>' THEN 1 END) \
-             FROM pg_stat_activity WHERE datid IS NOT NULL AND pid <> pg_backend_pid()"
-        );
-        match self.pool.row(&sql).await? {
-            [count, hidden] if hidden == "0" || !condition.contains("state") => Ok(count.parse().unwrap_or(0.0)),
-            _ => {
-                Err(self.address().refusal("--max-load cannot see other sessions. Grant the account pg_read_all_stats"))
-            }
-        }
-    }
-
-    async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {
-        // A lock would be left to the application, or keep one of the pool's sessions from it for good.
-        if self.pool.connector.known().is_pooled {
-            return Ok(Some(Box::new(NoLease)));
-        }
-        let mut session = self.pool.session().await?;
-        session.after = After::Close;
-        let key = RowHasher::hash([&Value::Text(name.into())], 0) >> 1;
-        let [taken] = session.row(&format!("SELECT pg_try_advisory_lock({key})")).await?;
-        if !is_true(&taken) {
-            return Ok(None);
-        }
-        let limit = LEASE_LIMIT.as_millis();
-        let renewal = match self.version() {
-            14.. => format!("SET idle_session_timeout = {limit}"),
-            // These end only an idle transaction. One that has run no query holds nothing back.
-            10.. => format!("ROLLBACK; START TRANSACTION; SET LOCAL idle_in_transaction_session_timeout = {limit}"),
-            _ => "SELECT 1".to_owned(),
-        };
-        // Or the first ROLLBACK would leave a warning in the server's log.
-        session.run(&renewal.replace("ROLLBACK; ", "")).await?;
-        Ok(Some(Box::new(AdvisoryLock { session, renewal })))
-    }
-
-    /// No write stays out of PostgreSQL's log.
-    async fn writer(&self, _unlogged: bool) -> Result<Box<dyn Writer>> {
-        if self.is_standby() {
-            return Err(self
-                .address()
-                .refusal("it is a standby, which takes no writes. Make it anew from its primary"));
-        }
-        Ok(Box::new(PostgresWriter::open(self.pool.session().await?).await?))
-    }
-
-    async fn close(&self) {
-        self.pool.close().await;
-    }
-}
-
-/// Held for as long as its connection lives.
-struct AdvisoryLock {
-    session: Session,
-    renewal: String,
-}
-
-#[async_trait]
-impl Lease for AdvisoryLock {
-    async fn renew(&mut self) -> Result<()> {
-        self.session.run(&self.renewal).await.map(drop)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use proto::{Affected, Cell, Change, Event, Field, Fold, HashAt, Hashing, Key, Result, TableName, View};
+use proto::{Affected, Cell, Change, Event, Field, Fold, HashAt, Hashing, Key, Result, Span, TableName, View};
 use rowproof_engines::{Address, Batch, CatalogRequest, Detail, Interests, Link, LogReader, Manners, Resume};
 use testkit::{Flavor, Server};
 
@@ -132,6 +132,40 @@ impl Rig {
             }
         }
         assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults[..faults.len().min(20)].join("\n"));
+    }
+
+    /// For each column of a common type, the hash of a change's image must be the server's.
+    pub async fn assert_hashed(&self, view: &View, changes: &[Change]) {
+        let (mut snapshot, mut faults) = (self.link.source.snapshot().await.unwrap(), Vec::new());
+        for field in 1..view.fields.len() {
+            let hashing = Hashing { at: HashAt::Server, fold: [Fold::Xor, Fold::Sum][field % 2], salt: 0x8765_4321 };
+            let view =
+                View { fields: vec![view.fields[0].clone(), view.fields[field].clone()], hashing, ..view.clone() };
+            let (hasher, mut hashes) = (self.link.log.clone().unwrap().image_hasher(&view).unwrap(), HashMap::new());
+            let mut keep = |key, hash| {
+                hashes.insert(key, hash);
+                Ok(())
+            };
+            snapshot.hashes(&view, &Span::default(), None, &mut keep).await.unwrap();
+            for Change { new, cells, .. } in changes {
+                let (hash, column) = (hasher(&[cells[0].clone(), cells[field].clone()]), view.column(1));
+                // A wrong hash costs only a second reading. The server prints these in ways of its own.
+                let is_printed =
+                    ["float", "double", "json", "inet6"].iter().any(|name| column.declared.starts_with(name));
+                let is_native =
+                    column.charset.as_deref().is_none_or(|name| name.starts_with("utf8") || name == "latin1");
+                if hash != Some(hashes[new.as_ref().unwrap()]) && is_native && !is_printed {
+                    faults.push(format!(
+                        "{} {:?}: {:.200}",
+                        column.declared,
+                        column.charset,
+                        format!("{:?}", cells[field])
+                    ));
+                    break;
+                }
+            }
+        }
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
     }
 
     /// Makes the session compress what it logs, where the server can. MariaDB needs `compress(false)` afterwards.

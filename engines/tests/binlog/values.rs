@@ -130,7 +130,7 @@ fn cases(flavor: Flavor) -> Vec<Case> {
 async fn round_trip(rig: &mut Rig, table: &str, cases: &[Case]) {
     let columns: String = cases.iter().enumerate().map(|(n, case)| format!(", c{n} {} NULL", case.0)).collect();
     rig.run(&format!("{LAX}; CREATE TABLE {table} (id INT PRIMARY KEY{columns})")).await;
-    let view = rig.watch(table, 1, Detail::Rows).await;
+    let view = rig.watch(table, 1, Detail::Images).await;
     let mut rng = StdRng::seed_from_u64(rig.flavor as u64);
     for compressed in [true, false] {
         let mut row = |id: usize| {
@@ -143,10 +143,17 @@ async fn round_trip(rig: &mut Rig, table: &str, cases: &[Case]) {
         };
         let rows = (0..ROWS).map(&mut row).collect::<Vec<_>>().join(", ");
         let session = format!("{LAX}; {}", rig.compress(compressed));
+        let mut inserted = Vec::new();
         for sql in [format!("INSERT {table} VALUES {rows}"), format!("UPDATE {table} SET id = id - 1000")] {
             let changes = changes(rig.run(&format!("{session}; {sql}")).await);
             assert_eq!(changes.len(), ROWS);
             rig.assert_selected(&view, &changes).await;
+            match inserted.is_empty() {
+                true if compressed => rig.assert_hashed(&view, &changes).await,
+                true => {}
+                false => assert!(changes.iter().map(|change| &change.before).eq(&inserted)),
+            }
+            inserted = changes.into_iter().map(|change| change.cells).collect();
         }
         let deleted = changes(rig.run(&format!("{session}; DELETE FROM {table}")).await);
         assert!(deleted.len() == ROWS && deleted.iter().all(|change| change.new.is_none() && change.cells.is_empty()));

@@ -9,8 +9,8 @@ use check::{Journal, Preflight, Spool, TableResult};
 use engines::Relay;
 use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict};
 
-use super::{Fresh, Tables, audience, connect, find_again, tables, undo_path};
-use crate::commands::{dialects, job_key, stop_signal};
+use super::fresh::{Fresh, Tables, audience, connect, find_again, tables, undo_path};
+use crate::commands::common::{job_key, stop_signal};
 use crate::options::{Options, number};
 use crate::recorder::Recorder;
 use crate::report::{Output, Report, printable};
@@ -34,7 +34,7 @@ impl Account {
 
 pub async fn run(mut options: Options, store: Store, run: Run) -> Result<u8> {
     // A repair that has been undone is to be made again from what the check found.
-    let run = run.repair_of.as_deref().and_then(|check| store.run(Some(check)).ok()).unwrap_or(run);
+    let run = store.runs()?.into_iter().find(|check| Some(&check.id) == run.repair_of.as_ref()).unwrap_or(run);
     let (passed, tables) = tables(&store, &run)?;
     let mut inherited = run.options.clone();
     // These may have been a shortcut for a look. A write takes them only if they are given again.
@@ -48,25 +48,26 @@ pub async fn run(mut options: Options, store: Store, run: Run) -> Result<u8> {
     // What a sample or a count did not look at is no better known after its repair.
     (report.scope, report.sample_percent) = (run.report.scope.clone(), run.report.sample_percent);
     let mut fresh = find_again(preflight, &tables).await?;
-    let checker = fresh.checker.clone();
+    let session = fresh.session.clone();
     let status = async {
         let mut output = mend(&options, &store, &run, (&audience, relay), &mut fresh, &mut account).await?;
-        report.set_context(&checker.context());
+        report.set_context(&session.context);
         report.notes.append(&mut account.notes);
         let repair = Run {
+            id: report.run.clone(),
             report,
             options: options.stored()?,
-            target_replicates: checker.link.target_replicates(),
-            footing: Some(Footing::of(&checker.link)),
-            repair_of: Some(run.report.run.clone()),
+            target_replicates: session.link.target_replicates(),
+            footing: Some(Footing::of(&session.link)),
+            repair_of: Some(run.id.clone()),
             passed: run.passed.iter().cloned().chain(passed.into_keys()).collect(),
             job: job_key(&options.settings(&run.report.run)?)?,
-            finished: false,
+            ..Run::default()
         };
         output.report(check_again(store, repair, fresh, tables, account.refusals).await?)
     };
     let status = status.await;
-    checker.close().await;
+    session.close().await;
     status
 }
 
@@ -84,6 +85,9 @@ async fn route(
     if options.repairs_logged()? == Some(false) {
         bail!("--via source goes through the source's binlog. Leave out --repair-binlog");
     }
+    if let Some((behind, _)) = &preflight.behind {
+        bail!("what is sent through the source would only queue up: {}. Leave out --via source", behind.why);
+    }
     let relay = link.relay.clone()?;
     relay.preflight().await?.into_iter().for_each(|warning| account.warn(warning));
     Ok((Audience::of(link, true), Some(relay)))
@@ -98,7 +102,7 @@ async fn mend(
     fresh: &mut Fresh,
     account: &mut Account,
 ) -> Result<Output> {
-    let (checker, max_rows) = (fresh.checker.clone(), options.value("max-rows", number(0, u64::MAX))?);
+    let (session, max_rows) = (fresh.session.clone(), options.value("max-rows", number(0, u64::MAX))?);
     let differing: u64 = fresh.found.iter().map(|(result, _)| result.counts().differing()).sum();
     if differing > max_rows {
         bail!(
@@ -106,7 +110,7 @@ async fn mend(
         );
     }
     let mut no_undo = |_| Ok(());
-    let mut trial = Mender::new(&checker, audience.unlogged, relay.clone(), max_rows, &mut no_undo).await?;
+    let mut trial = Mender::new(&session, audience.unlogged, relay.clone(), max_rows, &mut no_undo).await?;
     let mut objections = Vec::new();
     for (result, diffs) in fresh.found.iter().filter(|(_, diffs)| !diffs.is_empty()) {
         if let Some(plan) = &result.plan {
@@ -117,7 +121,7 @@ async fn mend(
         bail!("{}. Nothing was changed. --exclude leaves a table out", printable(&objections.join(". ")));
     }
     let (output, stop) = (Output::open(options)?, stop_signal()?);
-    let path = undo_path(options, store, audience, &checker.settings.run);
+    let path = undo_path(options, store, audience, &session.settings.run);
     let mut undo = UndoScript::create(&path, audience, &format!("the repair of rowproof run {}", run.report.run))?;
     tracing::info!(path = %path.display(), "writing the undo script");
     let mut keep = |statements: Option<Vec<String>>| {
@@ -128,17 +132,20 @@ async fn mend(
         kept.map_err(|error| ErrorKind::Storage.because(format!("cannot write {}: {error}", path.display())))
     };
     let done = if relay.is_some() { "sent through the source" } else { "repaired" };
-    let mut mender = Mender::new(&checker, audience.unlogged, relay, max_rows, &mut keep).await?;
+    let mut mender = Mender::new(&session, audience.unlogged, relay, max_rows, &mut keep).await?;
     let ended = tokio::select! {
         ended = mend_tables(&mut mender, fresh, account) => ended,
         () = stop => Err(anyhow!("stopped by a signal")),
     };
-    let (changed, path) = (mender.changed, undo.finish());
+    let (changed, path) = (mender.changed(), undo.finish());
     ended.with_context(|| format!("the repair stopped; {} undoes what it did", path.display()))?;
     account.notes.push(format!(
         "{changed} rows were {done}, and {} undoes that. This report is the check that followed",
         path.display()
     ));
+    if session.context.is_behind && changed > 0 {
+        account.notes.push("they are as of the target's own position. Now start its applier, and check again".into());
+    }
     Ok(output)
 }
 
@@ -174,13 +181,13 @@ async fn check_again(
     mut tables: Tables,
     refusals: HashMap<TableName, String>,
 ) -> Result<Report> {
-    let Fresh { checker, mut survey, .. } = fresh;
+    let Fresh { session, mut survey, .. } = fresh;
     let _claim = store.claim(&repair.report.run)?;
     let is_surveyed = |name: &TableName| survey.jobs.iter().any(|job| job.name == *name);
     let others: Tables = tables.extract_if(.., |name, _| !is_surveyed(name)).collect();
     let tables = tables.into_iter().map(|(name, state)| (name, state.failed_part())).collect();
     // Only a check, which has the user's --keep-runs, removes runs.
-    let recorder = Arc::new(Recorder::new(repair, tables, Arc::new(store), u32::MAX, dialects(&checker.settings)));
+    let recorder = Arc::new(Recorder::new(repair, tables, Arc::new(store), u32::MAX, &session.settings));
     let from = recorder.begin(&survey, false);
     // A table that is gone, or is left out now, is no better for it.
     for (name, state) in others {
@@ -194,7 +201,7 @@ async fn check_again(
         }
     }
     let ended = tokio::select! {
-        ended = checker.run(survey, from, false, Arc::new(Explained(recorder.clone(), refusals))) => ended.err().map(|error| error.message),
+        ended = check::pass(&session, survey, (from, None), Arc::new(Explained(recorder.clone(), refusals))) => ended.err().map(|error| error.message),
         () = stop_signal()? => Some("stopped by a signal".into()),
     };
     Ok(recorder.finish(ended))

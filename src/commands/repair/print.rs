@@ -4,8 +4,9 @@ use anyhow::{Context, Result, bail};
 use check::repair::Footing;
 use check::{FenceChoice, Preflight, Scope, Spool};
 
-use super::{Fresh, NO_PASSWORD, Tables, admit_servers, audience, connect, find_again, tables};
-use crate::commands::{new_run_id, stored};
+use super::fresh::{Fresh, NO_PASSWORD, Tables, admit_servers, audience, connect, find_again, tables};
+use crate::commands::common::new_run_id;
+use crate::commands::stored;
 use crate::options::Options;
 use crate::script::{Audience, Found, Script};
 use crate::store::{Run, Store, TableState};
@@ -32,8 +33,8 @@ pub async fn run(mut options: Options, store: &Store, run: &Run) -> Result<u8> {
     }
     let preflight = connect(&options, run).await?;
     let audience = audience(&options, &preflight.settings, &preflight.link)?;
-    let Fresh { checker, survey, found } = find_again(preflight, &tables).await?;
-    checker.close().await;
+    let Fresh { session, survey, found } = find_again(preflight, &tables).await?;
+    session.close().await;
     let (mut script, no_rows) = (create(&options, audience, run)?, Spool::default());
     found.iter().try_for_each(|(result, diffs)| script.table(Found::of(result, diffs)))?;
     survey.objects.iter().try_for_each(|object| script.table(Found::of(object, &no_rows)))?;

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use check::Preflight;
 use engines::Link;
 
-use super::{audience, undo_path};
-use crate::commands::{new_run_id, stop_signal};
+use super::fresh::{audience, undo_path};
+use crate::commands::common::{new_run_id, stop_signal};
 use crate::options::{Options, number};
 use crate::script::{Audience, UndoScript, is_spare_room};
 use crate::store::Store;
@@ -22,11 +22,10 @@ pub async fn run(options: &Options, path: &str) -> Result<u8> {
         bail!("a script is run on the target. Leave out --via");
     }
     let settings = options.settings(&new_run_id())?;
-    let dialect = engines::dialect(&settings.target);
     let max_rows = options.value("max-rows", number(0, u64::MAX))?;
-    if dialect.has_client() {
+    let Some(interpreter) = engines::dialect(&settings.target).interpreter() else {
         bail!("rowproof does not run SQL scripts. Run it with the server's own client");
-    }
+    };
     let link = Preflight::link(&settings).await?;
     let audience = audience(options, &settings, &link)?;
     // All of it is read first, so that a bad line changes nothing.
@@ -38,7 +37,7 @@ pub async fn run(options: &Options, path: &str) -> Result<u8> {
         if line.is_empty() || is_spare_room(&line) {
             continue;
         }
-        match dialect.inverse(&line).with_context(context)? {
+        match interpreter.inverse(&line).with_context(context)? {
             Some(inverse) => statements.push((line, inverse)),
             None => comments.push(line),
         }

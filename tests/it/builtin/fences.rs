@@ -6,14 +6,14 @@ use testkit::{Flavor, Pair};
 use super::rig::*;
 use crate::support::Rowproof;
 
-const HASTY: [&str; 2] = ["--max-lag", "1s"];
+const SHORT_LAG: [&str; 2] = ["--max-lag", "1s"];
 
 #[tokio::test]
 async fn a_stopped_replica_is_undecided() {
     let pair = small().await;
     pair.stop_applier().await;
     pair.source.run("UPDATE shop.t SET n = 1").await;
-    assert_undecided(builtin(&Rowproof::new(&pair), &HASTY).await, "shop.t", "applier is stopped");
+    assert_undecided(builtin(&Rowproof::new(&pair), &SHORT_LAG).await, "shop.t", "applier is stopped");
 }
 
 #[tokio::test]
@@ -21,7 +21,7 @@ async fn a_delayed_replica_is_undecided() {
     let pair = small().await;
     pair.set_delay(3600).await;
     pair.source.run("UPDATE shop.t SET n = 1").await;
-    assert_undecided(builtin(&Rowproof::new(&pair), &HASTY).await, "shop.t", "--max-lag");
+    assert_undecided(builtin(&Rowproof::new(&pair), &SHORT_LAG).await, "shop.t", "--max-lag");
 }
 
 #[tokio::test]
@@ -33,7 +33,7 @@ async fn every_mariadb_domain_counts() {
         let mut blocker = pair.target.conn().await;
         blocker.query_drop("BEGIN; SELECT * FROM shop.t WHERE id = 1 FOR UPDATE").await.unwrap();
         pair.source.run("SET gtid_domain_id = 7; UPDATE shop.t SET n = n + 1 WHERE id = 1").await;
-        assert_undecided(builtin(&rowproof, &HASTY).await, "shop.t", "--max-lag");
+        assert_undecided(builtin(&rowproof, &SHORT_LAG).await, "shop.t", "--max-lag");
         blocker.query_drop("ROLLBACK").await.unwrap();
         builtin(&rowproof, &[]).await.exits(0);
     }

@@ -152,7 +152,7 @@ async fn a_task_that_leaves_the_checksum_tables_out() {
     let (pair, applier, _load) = applied(false).await;
     let live = Live::new(&pair, "none", &["--max-lag", "5s"]);
     live.equal_data_passes().await;
-    // All at once, as with no fence each conviction takes the whole of --max-lag.
+    // All at once, as with no fence each difference takes the whole of --max-lag.
     for (damage, ..) in DAMAGE {
         live.on_target(damage).await;
     }

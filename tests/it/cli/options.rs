@@ -84,10 +84,3 @@ async fn a_plan_reads_no_rows_and_stores_no_run() {
     assert!(rowproof.check(&["--plan", "--format=table"]).await.exits(0).stdout.contains("key ranges"));
     assert!(!rowproof.state_dir().exists() && pair.source.rows("SHOW DATABASES LIKE '%tencent%'").await.is_empty());
 }
-
-#[tokio::test]
-async fn a_second_target_is_not_dropped_in_silence() {
-    let rowproof = Rowproof::between("mysql://root@127.0.0.1:1".into(), String::new());
-    let targets = ["--target=mysql://root@127.0.0.1:2", "--target=mysql://root@127.0.0.1:3"];
-    rowproof.check(&targets).await.refuses(&["--target is given more than once"]);
-}

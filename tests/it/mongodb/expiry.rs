@@ -22,7 +22,7 @@ async fn a_document_that_the_target_expired_first_is_not_missing() {
     };
     let (before, rowproof) = (finds().await, between(&source, &target));
     let mut check = rowproof.command(&["check", "--max-lag=10ms", "--rechecks=1"]).spawn().unwrap();
-    // The boundary, two looks at the chunk and two at the document would have convicted it.
+    // The boundary, two looks at the chunk and two at the document would have reported it.
     eventually("more looks", async || finds().await >= before + 6 || check.try_wait().unwrap().is_some()).await;
     source.run("c", doc! { "delete": "t", "deletes": [{ "q": {}, "limit": 0 }] }).await;
     Outcome::of(check).await.exits(0);

@@ -62,13 +62,13 @@ async fn a_row_on_its_way_is_in_no_script_whatever_the_fence() {
     let pair = replicated(Flavor::MariaDb, &[], &[], &table(10)).await;
     pair.stop_applier().await;
     pair.source.run(&insert("shop.t", 11, 12)).await;
-    let (rowproof, hasty) = (Rowproof::new(&pair), ["--fence=none", "--rechecks=0", "--max-lag=300ms"]);
+    let (rowproof, one_look) = (Rowproof::new(&pair), ["--fence=none", "--rechecks=0", "--max-lag=300ms"]);
     let script = rowproof.path("repair.sql");
-    rowproof.check(&[&hasty[..], &["--repair-sql", &script]].concat()).await.exits(3);
+    rowproof.check(&[&one_look[..], &["--repair-sql", &script]].concat()).await.exits(3);
     assert!(!std::fs::read_to_string(script).unwrap().contains("INSERT"));
-    rowproof.check(&hasty).await.exits(1);
+    rowproof.check(&one_look).await.exits(1);
     assert!(!rowproof.run(&["repair"]).await.stdout.contains("INSERT"));
-    rowproof.run(&[&["repair", "--apply"], &hasty[..]].concat()).await.exits(3);
+    rowproof.run(&[&["repair", "--apply"], &one_look[..]].concat()).await.exits(3);
     pair.start_applier().await;
     pair.assert_replica_healthy().await;
 }

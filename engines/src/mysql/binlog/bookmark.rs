@@ -10,7 +10,7 @@ pub struct Bookmark {
     pub file: String,
     /// A dump cannot be asked to start beyond 4 GB.
     pub offset: u32,
-    /// Tells the file from a later one of the same name.
+    /// Tells the file from a later one of the same name. Zero where that is not known.
     pub created: u32,
 }
 

@@ -4,6 +4,8 @@ use std::io::Read;
 
 use flate2::bufread::{DeflateDecoder, ZlibDecoder};
 
+pub use crate::mysql::digest::crc32;
+
 /// No packet, and so no event or value, is larger.
 const MAX_INFLATED: u64 = 1 << 30;
 
@@ -84,12 +86,6 @@ pub fn signed(bytes: &[u8]) -> i64 {
 
 pub fn bit(bitmap: &[u8], index: usize) -> bool {
     bitmap.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
-}
-
-pub fn crc32(bytes: &[u8]) -> u32 {
-    let mut crc = flate2::Crc::new();
-    crc.update(bytes);
-    crc.sum()
 }
 
 /// MariaDB's framing of compressed events and column values.

@@ -52,7 +52,7 @@ impl Layout {
         // A guess, which spares most events a reallocation.
         let mut changes = Vec::with_capacity((event.weight() / 128).clamp(1, 64));
         let mut why = reason::UNDECODABLE;
-        let wanted = if detail == Detail::Rows { self.fields.len() } else { self.key_len };
+        let wanted = if detail == Detail::Keys { self.key_len } else { self.fields.len() };
         let walked = event.walk(&self.columns, |before, after| {
             let mut key = |before: &[Slot], image: &[Slot]| {
                 let mut values = Vec::with_capacity(self.key_len);
@@ -65,17 +65,24 @@ impl Layout {
                 }
                 Some(Key(values))
             };
-            let mut change = Change { old: None, new: None, cells: Vec::new() };
+            let mut change = Change::default();
             if !before.is_empty() {
                 change.old = Some(key(&[], before)?);
             }
             if !after.is_empty() {
                 change.new = Some(key(before, after)?);
             }
-            if detail == Detail::Rows && !after.is_empty() {
+            if detail != Detail::Keys && !after.is_empty() {
                 change.cells = Vec::with_capacity(wanted);
                 for field in 0..wanted {
                     change.cells.push(self.cell(field, before, after)?);
+                }
+            }
+            if detail == Detail::Images && !before.is_empty() {
+                change.before = Vec::with_capacity(wanted);
+                for field in 0..wanted {
+                    let is_kept = change.cells.get(field) == Some(&Cell::Kept);
+                    change.before.push(if is_kept { Cell::Kept } else { self.cell(field, &[], before)? });
                 }
             }
             changes.push(change);

@@ -36,11 +36,13 @@ mod xa;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use proto::Result;
+pub use bookmark::Bookmark;
+use proto::{Position, Result, View};
 
 use self::reader::Reader;
+use super::digest;
 use super::server::Server;
-use crate::{ChangeLog, Interests, LogReader, Resume};
+use crate::{ChangeLog, ImageHasher, Interests, LogReader, Resume};
 
 pub struct Binlog {
     pub server: Arc<Server>,
@@ -56,6 +58,14 @@ impl ChangeLog for Binlog {
             None => resume::at_end(&self.server).await?,
         };
         Ok(Box::new(Reader::new(&self.server, dump, place, interests).await?))
+    }
+
+    async fn locate(&self, from: &Resume) -> Result<Position> {
+        resume::locate(&self.server, from).await
+    }
+
+    fn image_hasher(&self, view: &View) -> Option<ImageHasher> {
+        Some(digest::of_images(view))
     }
 
     fn assumptions(&self) -> Vec<String> {

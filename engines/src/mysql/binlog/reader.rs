@@ -109,6 +109,11 @@ impl LogReader for Reader {
         let output = &mut self.decoder.output;
         transcode::finish(&self.server, &mut output.events, &output.unfinished).await?;
         let position = *self.delivered.insert(self.place.reached);
-        Ok(Batch { events: std::mem::take(output).events, position, bookmark: self.place.bookmark.to_string() })
+        let events = std::mem::take(output).events;
+        Ok(Batch { events, position, bookmark: self.bookmark() })
+    }
+
+    fn bookmark(&self) -> String {
+        self.place.bookmark.to_string()
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use proto::{Error, ErrorKind, Result};
+use proto::{Error, ErrorKind, Position, Result};
 
 use super::bookmark::Bookmark;
 use super::dump::{Dump, Start};
+use super::kind::{ANONYMOUS_GTID, GTID, MARIADB_GTID, TAGGED_GTID};
 use super::place::{Place, RESET};
 use crate::Resume;
 use crate::mysql::gtid::GtidSet;
@@ -21,6 +22,9 @@ pub async fn at_end(server: &Arc<Server>) -> Result<(Dump, Place)> {
 }
 
 pub async fn after(server: &Arc<Server>, resume: &Resume) -> Result<(Dump, Place)> {
+    if resume.bookmark.is_empty() {
+        return Dump::open(server, Start::After(&resume.gtids)).await;
+    }
     let bookmark = Bookmark::parse(&resume.bookmark).ok_or_else(|| gap("the saved binlog position cannot be read"))?;
     if bookmark.server != server.connector.server_id() {
         let history = History::read(server).await?;
@@ -29,7 +33,9 @@ pub async fn after(server: &Arc<Server>, resume: &Resume) -> Result<(Dump, Place
         return by_gtids(server, &history, &resume.gtids, lost).await;
     }
     match Dump::open(server, Start::At { file: &bookmark.file, offset: bookmark.offset }).await {
-        Ok((_, place)) if place.bookmark.created != bookmark.created => Err(ErrorKind::Gap.because(RESET)),
+        Ok((_, place)) if ![0, place.bookmark.created].contains(&bookmark.created) => {
+            Err(ErrorKind::Gap.because(RESET))
+        }
         Err(error) if error.kind == ErrorKind::Gap => {
             let history = History::read(server).await?;
             // After a reset GTIDs are used again, so they serve only if the file went the way of a purge.
@@ -42,6 +48,20 @@ pub async fn after(server: &Arc<Server>, resume: &Resume) -> Result<(Dump, Place
         }
         other => other,
     }
+}
+
+/// The server skips the transactions that are not wanted, and only the first that it sends shows how far.
+pub async fn locate(server: &Arc<Server>, resume: &Resume) -> Result<Position> {
+    let end = clock::end(server).await?;
+    let (mut dump, mut place) = after(server, resume).await?;
+    while resume.bookmark.is_empty() && place.end < end {
+        let event = dump.next().await?;
+        place.advance(&event)?;
+        if matches!(event.header().event_type_raw(), GTID | ANONYMOUS_GTID | TAGGED_GTID | MARIADB_GTID) {
+            break;
+        }
+    }
+    Ok(place.end)
 }
 
 async fn by_gtids(server: &Arc<Server>, history: &History, gtids: &str, lost: Error) -> Result<(Dump, Place)> {

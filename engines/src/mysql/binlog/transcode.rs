@@ -70,10 +70,12 @@ fn visit(
             for value in change.old.iter_mut().chain(&mut change.new).filter_map(|key| key.0.get_mut(field)) {
                 each(codec, value)?;
             }
-            if let Some(Cell::Value(value)) = change.cells.get_mut(field)
-                && each(codec, value).is_none()
-            {
-                change.cells[field] = Cell::Unknown;
+            for cell in change.cells.get_mut(field).into_iter().chain(change.before.get_mut(field)) {
+                if let Cell::Value(value) = cell
+                    && each(codec, value).is_none()
+                {
+                    *cell = Cell::Unknown;
+                }
             }
         }
     }

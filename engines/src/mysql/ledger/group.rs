@@ -10,10 +10,12 @@ use crate::mysql::pool::Pool;
 use crate::mysql::server::Server;
 use crate::sql::After;
 
+type Waiting = (Vec<String>, oneshot::Sender<Result<bool>>);
+
 pub struct GroupCommit {
     server: Arc<Server>,
     pool: Arc<Pool>,
-    waiting: Mutex<Vec<(String, oneshot::Sender<Result<bool>>)>>,
+    waiting: Mutex<Vec<Waiting>>,
     turn: AsyncMutex<()>,
 }
 
@@ -23,7 +25,7 @@ impl GroupCommit {
     }
 
     /// False, with nothing written, if the server has turned read-only.
-    pub async fn write(&self, sql: String) -> Result<bool> {
+    pub async fn write(&self, sql: Vec<String>) -> Result<bool> {
         let (sender, mut outcome) = oneshot::channel();
         lock(&self.waiting).push((sql, sender));
         let _turn = self.turn.lock().await;
@@ -33,7 +35,7 @@ impl GroupCommit {
             Err(TryRecvError::Empty) => {}
         }
         let (statements, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.waiting)).into_iter().unzip();
-        let result = self.commit(&statements).await;
+        let result = self.commit(&statements.concat()).await;
         senders.into_iter().for_each(|sender| drop(sender.send(result.clone())));
         result
     }

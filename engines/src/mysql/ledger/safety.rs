@@ -54,7 +54,7 @@ pub async fn check_writable(source: &Server) -> Result<()> {
     Ok(())
 }
 
-async fn check_source(source: &Server) -> Result<()> {
+pub async fn check_source(source: &Server) -> Result<()> {
     check_writable(source).await?;
     let mut session = source.reads.session().await?;
     if !filters::is_logged(&clock::status(source, &mut session).await?.record, LEDGER_DATABASE) {

@@ -5,14 +5,19 @@ use proto::LEDGER_DATABASE;
 pub const CHECKSUMS: &str = "checksums";
 pub const TABLE_CHECKSUMS: &str = "table_checksums";
 pub const HEARTBEATS: &str = "heartbeats";
+pub const ATTEMPTS: &str = "attempts";
+pub const RECORDS: &str = "records";
 pub const TARGET_CHECKSUMS: &str = "target_checksums";
 pub const DIFFS: &str = "diffs";
 
 /// The tables on the source, whose rows go through the binlog.
-pub const LOGGED: [&str; 3] = [CHECKSUMS, TABLE_CHECKSUMS, HEARTBEATS];
+pub const LOGGED: [&str; 5] = [CHECKSUMS, TABLE_CHECKSUMS, HEARTBEATS, ATTEMPTS, RECORDS];
 
 /// Each table's comment. A table without it is another tool's, or a later rowproof's.
 pub const FORMAT: &str = "rowproof format 1";
+
+/// In `attempts.server`, for the attempts of `rowproof agent`.
+pub const NO_TARGET: &str = "-";
 
 const ATTEMPT: &str =
     "run_id VARCHAR(40) NOT NULL, db VARCHAR(64) NOT NULL, tbl VARCHAR(64) NOT NULL, attempt BIGINT NOT NULL";
@@ -40,6 +45,14 @@ pub fn create(table: &str) -> String {
              target_crc CHAR(16) NULL, target_cnt BIGINT NULL, verdict VARCHAR(16) NULL, reason TEXT NULL, \
              ts DATETIME NOT NULL, PRIMARY KEY (run_id, db, tbl, attempt)"
         ),
+        ATTEMPTS => format!(
+            "{ATTEMPT}, server CHAR(16) NOT NULL, target TEXT NULL, inherits TINYINT NOT NULL, ts DATETIME NOT NULL, \
+             PRIMARY KEY (run_id, db, tbl, attempt, server)"
+        ),
+        RECORDS => "run_id VARCHAR(40) NOT NULL, db VARCHAR(64) NOT NULL, tbl VARCHAR(64) NOT NULL, \
+             number BIGINT NOT NULL, record LONGTEXT NOT NULL, ts DATETIME NOT NULL, \
+             PRIMARY KEY (run_id, db, tbl, number)"
+            .to_owned(),
         _ => "writer BIGINT NOT NULL, beat BIGINT NOT NULL, ts DATETIME NOT NULL, PRIMARY KEY (writer)".to_owned(),
     };
     format!(
@@ -48,12 +61,22 @@ pub fn create(table: &str) -> String {
     )
 }
 
+/// An attempt gives way to a later one for the same target. One of a release that named no target gives way to
+/// a target that `inherits` it.
+///
 /// INVOKER, because a view whose definer is gone breaks mysqldump.
 pub fn create_diffs() -> String {
-    let (diffs, checksums) = (qualified(DIFFS), qualified(CHECKSUMS));
+    let (diffs, checksums, targets) = (qualified(DIFFS), qualified(CHECKSUMS), qualified(ATTEMPTS));
+    let joined = |chunk: &str, target: &str| {
+        let same = ["run_id", "db", "tbl", "attempt"].map(|name| format!("{target}.{name} = {chunk}.{name}"));
+        format!("{checksums} {chunk} LEFT JOIN {targets} {target} ON {}", same.join(" AND "))
+    };
     format!(
-        "CREATE OR REPLACE SQL SECURITY INVOKER VIEW {diffs} AS SELECT c.* FROM {checksums} c \
-         WHERE NOT c.verdict <=> 'consistent' \
-         AND c.attempt = (SELECT MAX(l.attempt) FROM {checksums} l WHERE l.db = c.db AND l.tbl = c.tbl)"
+        "CREATE OR REPLACE SQL SECURITY INVOKER VIEW {diffs} AS SELECT c.*, t.target FROM {} \
+         WHERE NOT c.verdict <=> 'consistent' AND NOT t.server <=> '{NO_TARGET}' AND NOT EXISTS (SELECT 1 FROM {} \
+         WHERE l.db = c.db AND l.tbl = c.tbl AND l.attempt > c.attempt \
+         AND (u.server <=> t.server OR (t.server IS NULL AND u.inherits = 1)))",
+        joined("c", "t"),
+        joined("l", "u")
     )
 }

@@ -39,14 +39,15 @@ fn unless_refused<T>(result: Result<T>, warn: impl FnOnce(&str)) -> Result<Optio
     }
 }
 
-pub async fn create(source: &Server, target: &Server) -> Result<()> {
+pub async fn prepare(source: &Server, target: &Server) -> Result<()> {
     let lacking: Vec<String> = safety::check(source, target).await?.into_iter().map(schema::create).collect();
-    if !lacking.is_empty() {
-        run_inside(target.unlogged_session().await?, true, lacking).await?;
-    }
+    if lacking.is_empty() { Ok(()) } else { run_inside(target.unlogged_session().await?, true, lacking).await }
+}
+
+pub async fn create(source: &Server) -> Result<()> {
     // MySQL logs these even if the tables exist, which is what brings them to a reseeded replica.
     run_inside(source.logged.session().await?, true, LOGGED.map(schema::create)).await?;
-    if !safety::tables(source).await?.contains_key(DIFFS) {
+    if needs_view(source).await? {
         // Unlogged, as a replica that filters the tables out would stop on a view of them.
         let view = schema::create_diffs();
         let created = async { source.unlogged_session().await?.run(&view).await }.await;
@@ -55,6 +56,17 @@ pub async fn create(source: &Server, target: &Server) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// Whether there is no `diffs`, or only rowproof's from before it named targets.
+async fn needs_view(source: &Server) -> Result<bool> {
+    let sql = format!(
+        "SELECT COLUMN_NAME FROM information_schema.COLUMNS \
+         WHERE TABLE_SCHEMA = '{LEDGER_DATABASE}' AND TABLE_NAME = '{DIFFS}'"
+    );
+    let columns = source.reads.records(&sql).await?;
+    let has = |name: &str| columns.iter().any(|column| column.at(0) == name);
+    Ok(columns.is_empty() || (has("look") && !has("target")))
 }
 
 /// Returns whether `target_checksums` can be written.

@@ -1,32 +1,20 @@
 //! Repairs: `statements` writes them, `writer` runs them on the target, and `relay` sends them through the source.
 
+mod audience;
 mod relay;
 mod statements;
 mod writer;
 
+pub use audience::{LEAVE_GALERA, script_target};
 use proto::{Span, Step, View};
 pub use relay::StatementRelay;
 use statements::{Mending, NO_GAP_LOCKS, SETTINGS};
 pub use writer::MySqlWriter;
 
 use super::column::Codec;
-use super::connector::INSTANCE;
 use super::query;
-use super::quote::{self, list};
-use crate::{Dialect, Frame, ScriptTarget};
-
-pub const LEAVE_GALERA: &str = "SET wsrep_on = 0";
-
-/// `instance` may be the bare id that an earlier release stored.
-pub fn script_target(instance: &str, is_galera: bool) -> ScriptTarget {
-    let own =
-        if instance.contains(" at ") { INSTANCE.into() } else { format!("SUBSTRING_INDEX({INSTANCE}, ' at ', 1)") };
-    let local = ["SET sql_log_bin = 0"].into_iter().chain(is_galera.then_some(LEAVE_GALERA));
-    ScriptTarget {
-        test: format!("CAST({own} AS BINARY) = {}", quote::text(instance)),
-        local: local.map(String::from).collect(),
-    }
-}
+use super::quote::list;
+use crate::{Dialect, End, Frame, ScriptTarget};
 
 pub struct MySqlDialect;
 
@@ -35,6 +23,10 @@ impl Dialect for MySqlDialect {
         let order = list(Codec::keys(view).into_iter().map(|key| key.name));
         let order = if view.keyless { String::new() } else { format!(" ORDER BY {order}") };
         format!("SELECT * {}{order}", query::clauses(view, span, None, query::filter(view)))
+    }
+
+    fn closed_end(&self) -> End {
+        End::Upper
     }
 
     fn all_of(&self, filters: &[&str]) -> String {

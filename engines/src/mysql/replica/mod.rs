@@ -1,6 +1,7 @@
 //! The `replica` fence: how far a native replica has come. A position counts only if it is in this source's history.
 
 mod history;
+mod position;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,8 +16,8 @@ use super::clock::gtids;
 use super::gtid::{GtidSet, Gtids};
 use super::quote;
 use super::server::Server;
-use super::topology::Topology;
-use crate::{Basis, Progress, Replica};
+use super::topology::{Topology, offered};
+use crate::{Applied, Basis, Progress, Replica};
 
 const FOREIGN: &str = "its position is not in the source's history: it replicates from another server with the same \
                        id, or the source's binlog has been reset";
@@ -215,6 +216,12 @@ fn moved() -> proto::Error {
 impl Replica for NativeReplica {
     fn basis(&self) -> Basis {
         self.basis.clone()
+    }
+
+    async fn applied(&self) -> Result<Option<Applied>> {
+        let Ok(channels) = offered(channels(&self.target).await)? else { return Ok(None) };
+        let direct = channels.iter().find(|channel| Some(channel.upstream()) == self.direct);
+        position::read(&self.source, &self.target, &channels, direct, self.by_gtid).await
     }
 
     async fn progress(&self, point: &Point) -> Result<Progress> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use proto::{Column, Kind, Result};
 
-use super::{Reader, Tables, oids};
+use super::reader::{Reader, Tables, oids};
 use crate::postgres::column::{self, Base, is_true};
 use crate::postgres::{digest, quote};
 

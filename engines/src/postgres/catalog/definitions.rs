@@ -2,7 +2,7 @@
 
 use proto::{Definition, Result, TableName};
 
-use super::{Reader, Tables, oids};
+use super::reader::{Reader, Tables, oids};
 use crate::postgres::quote::{self, ident};
 
 /// Each gives a table's OID, a name, a text and the numbers of the columns involved, for the tables in `{}`. What a

@@ -2,7 +2,7 @@
 
 use proto::{Index, IndexPart, Result};
 
-use super::{Reader, Tables, oids};
+use super::reader::{Reader, Tables, oids};
 use crate::postgres::column::is_true;
 
 impl Reader<'_> {

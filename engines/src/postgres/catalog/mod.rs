@@ -5,49 +5,19 @@ mod definitions;
 mod indexes;
 mod objects;
 mod publications;
+mod reader;
 mod sequences;
 mod spelling;
 mod tables;
 
-use std::collections::BTreeMap;
-
 use proto::{Catalog, Result, Table};
+use reader::Reader;
 pub use spelling::Spelling;
 
-use super::pool::Session;
 use super::quote;
 use super::server::Server;
 use crate::CatalogRequest;
 use crate::sql::list;
-
-/// The name of the extension that the relation `c` came with.
-const EXTENSION: &str = "SELECT e.extname FROM pg_depend x JOIN pg_extension e ON e.oid = x.refobjid \
-    WHERE x.classid = 'pg_class'::regclass AND x.objid = c.oid AND x.deptype = 'e'";
-
-/// By their OIDs.
-type Tables = BTreeMap<String, Entry>;
-
-#[derive(Default)]
-struct Entry {
-    table: Table,
-    /// Each column's number, which a dropped column sets apart from its position, and its collation's OID.
-    attributes: Vec<(String, String)>,
-    /// The OID of the table at the top, for a partition.
-    root: Option<String>,
-}
-
-impl Entry {
-    fn position(&self, number: &str) -> Option<usize> {
-        self.attributes.iter().position(|attribute| attribute.0 == number)
-    }
-}
-
-struct Reader<'a> {
-    server: &'a Server,
-    session: Session,
-    /// The schemas asked for, as SQL literals.
-    schemas: String,
-}
 
 pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalog> {
     let mut reader = Reader { server, session: server.pool.session().await?, schemas: String::new() };
@@ -104,9 +74,4 @@ impl Reader<'_> {
     fn since(&self, version: u32, sql: &'static str) -> &'static str {
         if self.server.version() >= version { sql } else { "NULL" }
     }
-}
-
-/// For an IN.
-fn oids<'a>(oids: impl IntoIterator<Item = &'a String>) -> String {
-    list(oids.into_iter().map(|oid| quote::text(oid)).chain(["NULL".into()]))
 }

@@ -2,8 +2,8 @@
 
 use proto::{Object, Result, TableName};
 
-use super::Reader;
 use super::definitions::unplaced;
+use super::reader::Reader;
 
 /// Each gives an object's catalog, OID, schema's OID, name and text.
 const OBJECTS: [(&str, &str); 6] = [

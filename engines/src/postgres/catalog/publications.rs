@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use proto::{DiffKind, ErrorKind, Result, Withheld};
 
-use super::{Entry, Reader, Tables};
+use super::reader::{Entry, Reader, Tables};
 use crate::postgres::column::is_true;
-use crate::postgres::feed::Feed;
+use crate::postgres::part::Feed;
 use crate::postgres::quote;
 use crate::sql::list;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use proto::{Advance, Catalog, Counter, Kind, Object, Result, TableName};
 
-use super::{EXTENSION, Reader, Tables, oids};
+use super::reader::{EXTENSION, Reader, Tables, oids};
 use crate::postgres::column::is_true;
 use crate::postgres::quote;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proto::{Definition, DiffKind, Effect, Index, IndexPart, Result, RowHasher, Table, TableName, Trigger, Value};
 
-use super::{EXTENSION, Entry, Reader, Tables, oids};
+use super::reader::{EXTENSION, Entry, Reader, Tables, oids};
 use crate::postgres::column::is_true;
 use crate::postgres::quote;
 use crate::sql;

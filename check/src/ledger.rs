@@ -1,0 +1,121 @@
+//! One target's entries in the checksum tables. Outside the built-in check, it does nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use agent::SharedClock;
+use engines::{Attempt, Ledger, LedgerTable, Written};
+use jiff::Timestamp;
+use proto::{Cell, ChunkResult, ErrorKind, Position, Result, TableName, View};
+use replayer::{Follower, Window};
+
+use crate::outcome::TableResult;
+use crate::retry::Retry;
+use crate::settings::Settings;
+
+pub struct Entries {
+    builtin: Option<Builtin>,
+    run: String,
+    scope: String,
+    retry: Retry,
+    clock: Arc<SharedClock>,
+}
+
+struct Builtin {
+    tables: Arc<dyn Ledger>,
+    follower: Arc<Follower>,
+    checksums: TableName,
+    heartbeats: TableName,
+}
+
+/// Greater than any before it, in this process and, as far as clocks agree, in any other.
+pub fn new_attempt(run: &str, table: &TableName) -> Attempt {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_max(Timestamp::now().as_microsecond().unsigned_abs(), SeqCst);
+    Attempt { run: run.to_owned(), table: table.clone(), number: LAST.fetch_add(1, SeqCst) }
+}
+
+impl Entries {
+    /// For the built-in check, this is the first write that goes into a log.
+    pub async fn open(
+        builtin: Option<(Arc<dyn Ledger>, Arc<Follower>)>,
+        settings: &Settings,
+        retry: &Retry,
+        clock: &Arc<SharedClock>,
+    ) -> Result<Self> {
+        let scope = settings.scope.name();
+        let scope = settings.part.map_or_else(|| scope.to_owned(), |part| format!("{scope}, part {part}"));
+        let mut entries =
+            Self { builtin: None, run: settings.run.clone(), scope, retry: retry.clone(), clock: clock.clone() };
+        if let Some((tables, follower)) = builtin {
+            let views = tables.open().await?;
+            // Other runs create and truncate these tables, which does not change their shape.
+            views.iter().for_each(|view| follower.follow(view, Position { file: u64::MAX, offset: 0 }));
+            let [checksums, heartbeats] = views.map(|view| view.table.name.clone());
+            entries.builtin = Some(Builtin { tables, follower, checksums, heartbeats });
+        }
+        Ok(entries)
+    }
+
+    /// Sends a heartbeat round. A filter or a statement format that keeps rows out of the log shows here, and not in
+    /// the first chunk.
+    pub async fn try_out(&self) -> Result<()> {
+        let Some(Builtin { tables, follower, heartbeats, .. }) = &self.builtin else { return Ok(()) };
+        let window = Window::on_everything(follower, heartbeats);
+        self.meet(&window, tables.beat().await?.map(|(_, written)| written)).await
+    }
+
+    /// With `prune`, old runs may go first.
+    pub async fn announce(&self, names: &[TableName], prune: bool) -> Result<()> {
+        let Some(Builtin { tables, .. }) = &self.builtin else { return Ok(()) };
+        if prune {
+            self.retry.run(|| tables.prune()).await?;
+        }
+        self.retry.run(|| tables.announce(&self.run, &self.scope, names)).await
+    }
+
+    pub fn attempt(&self, table: &TableName) -> Option<Attempt> {
+        self.builtin.as_ref().map(|_| new_attempt(&self.run, table))
+    }
+
+    /// Commits the source's half of a chunk, and waits for the log to show it.
+    pub async fn publish(&self, attempt: Option<&Attempt>, view: &View, chunk: &ChunkResult) -> Result<()> {
+        let (Some(builtin), Some(attempt)) = (&self.builtin, attempt) else { return Ok(()) };
+        let window = Window::on_everything(&builtin.follower, &builtin.checksums);
+        self.meet(&window, builtin.tables.publish(attempt, view, chunk).await?).await
+    }
+
+    pub async fn settle(&self, attempt: Option<&Attempt>, view: &View, chunk: &ChunkResult) -> Result<()> {
+        let (Some(builtin), Some(attempt)) = (&self.builtin, attempt) else { return Ok(()) };
+        self.retry.run(|| builtin.tables.settle(attempt, view, chunk)).await
+    }
+
+    pub async fn conclude(&self, attempt: Option<Attempt>, result: &TableResult) -> Result<()> {
+        let (Some(builtin), Some(attempt)) = (&self.builtin, attempt) else { return Ok(()) };
+        let ([source, target], chunks) = (result.checksums(), result.chunks.len() as u64);
+        let (verdict, reason) = (Some(result.verdict()), result.reason().map(String::from));
+        let table = LedgerTable { name: result.name.clone(), verdict, reason, chunks, source, target };
+        self.retry.run(|| builtin.tables.conclude(&attempt, &table)).await
+    }
+
+    /// For a result that no reading of chunks has led to, so that `compare` passes nothing that the run did not.
+    pub async fn note(&self, result: &TableResult) -> Result<()> {
+        self.conclude(self.attempt(&result.name), result).await
+    }
+
+    /// What the log shows of the row is only compared, never run.
+    async fn meet(&self, window: &Window, written: Option<Written>) -> Result<()> {
+        let Some(Written(values)) = written else { return Ok(()) };
+        let changes = window.changes(Position::default(), self.clock.end().await?).await?;
+        let agrees =
+            |(cell, value): (&Cell, _)| matches!(cell, Cell::Value(logged) if logged == value) || *cell == Cell::Kept;
+        let shows = |cells: &[Cell]| cells.len() == values.len() && cells.iter().zip(&values).all(agrees);
+        if changes.list.iter().any(|(_, change)| shows(&change.cells)) {
+            return Ok(());
+        }
+        Err(ErrorKind::Setup.because(
+            "source: a row written to __tencentdb__ did not show in its log as a row event. Have it log rows and let that \
+             database through its filters, or use --method independent",
+        ))
+    }
+}

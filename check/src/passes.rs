@@ -1,0 +1,113 @@
+//! One target's check, in as many passes as it takes: a gap in the log or a failover ends one, and the next goes on with
+//! what is left. A replica that has been waited for in vain gets a last one, as of its own position.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use engines::Resume;
+use proto::{ErrorKind, Result, TableName};
+
+use crate::fleet::Member;
+use crate::journal::{Journal, Resumption};
+use crate::once::{CaughtUp, pass};
+use crate::preflight::{OwnPosition, Start};
+use crate::retry::pause_after;
+use crate::session::Session;
+use crate::settings::{Scope, Settings};
+use crate::survey::Survey;
+
+/// What earlier passes, of this process or another, leave to do.
+#[derive(Default)]
+pub struct Begun {
+    pub from: HashMap<TableName, Resumption>,
+    /// None of them has vouched for any row.
+    pub is_whole: bool,
+}
+
+/// Keeps one target's run.
+pub trait Host: Send + Sync {
+    fn journal(&self) -> Arc<dyn Journal>;
+
+    /// Where the log stood before the first of the chunks that it keeps was read.
+    fn bookmark(&self) -> Option<String>;
+
+    /// Takes out of the survey what needs no reading. With `is_void`, nothing that it keeps stands.
+    fn begin(&self, session: &Arc<Session>, survey: &mut Survey, is_void: bool) -> Result<Begun>;
+
+    /// As `begin`, for just the tables that the last pass left undecided. All else stays as it is.
+    fn reopen(&self, session: &Arc<Session>, survey: &mut Survey) -> Begun;
+}
+
+/// The host closes the last session that it was given.
+pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> Result<Option<CaughtUp>> {
+    let (mut failures, mut last, mut is_void) = (0, None::<Arc<Session>>, false);
+    let caught_up = loop {
+        let mut has_begun = false;
+        let attempt = async {
+            let from = host.bookmark().filter(|_| !is_void).map(|bookmark| Resume { bookmark, gtids: String::new() });
+            let start = Start { from, may_skip: true, own_position: OwnPosition::IfFailed };
+            let follows = settings.catch_up.is_some() && !matches!(settings.scope, Scope::Sample(_));
+            let (session, mut survey) = member.open(member.link(&settings).await?, &settings, (start, follows)).await?;
+            let Begun { mut from, is_whole } = host.begin(&session, &mut survey, is_void)?;
+            if session.has_gap {
+                // A row may have moved from what is left of a table into what has been read.
+                from.retain(|_, from| from.again.is_empty() && from.uncut.is_empty() || from.kept.is_empty());
+            }
+            let log =
+                session.link.log.as_ref().ok().filter(|_| session.context.reads_log && !session.context.is_behind);
+            let catch_up =
+                settings.catch_up.zip(log).filter(|_| follows && is_whole).map(|(limit, log)| limit + log.delay());
+            // What changes in the rows that are read would no longer be known after a gap.
+            (last, has_begun, is_void) = (Some(session.clone()), true, catch_up.is_some());
+            pass(&session, survey, (from, catch_up), host.journal()).await
+        };
+        let error = match attempt.await {
+            Ok(caught_up) => break caught_up,
+            Err(error) => error,
+        };
+        member.leave(&error).await;
+        let may_pass = matches!(error.kind, ErrorKind::Gap | ErrorKind::Moved)
+            || (!has_begun && error.kind == ErrorKind::Transient);
+        let Some(session) = last.as_ref().filter(|_| may_pass && failures < settings.retries) else {
+            return Err(error);
+        };
+        tracing::warn!(target = settings.target_name, %error, "connecting again");
+        session.close().await;
+        tokio::time::sleep(pause_after(failures)).await;
+        failures += 1;
+    };
+    if let Some((session, timeout)) =
+        last.and_then(|session| Some((session.clone(), session.replayer.fence.timeout()?)))
+    {
+        settings.allow_for_changes();
+        // Its tables are undecided with this pass or without.
+        if let Err(error) = own_position(member, (&settings, &session), host, timeout.message).await {
+            tracing::warn!(target = settings.target_name, %error, "the target could not be checked as of its own position");
+        }
+    }
+    Ok(caught_up)
+}
+
+async fn own_position(
+    member: &Member,
+    (settings, last): (&Settings, &Session),
+    host: &dyn Host,
+    why: String,
+) -> Result<()> {
+    let Ok(replica) = last.link.replica.as_ref().map(Arc::clone) else { return Ok(()) };
+    if !last.context.reads_log || replica.applied().await?.is_none() {
+        return Ok(());
+    }
+    let start = Start { own_position: OwnPosition::After(why), ..Start::default() };
+    let (session, mut survey) = member.open(member.link(settings).await?, settings, (start, false)).await?;
+    let is_same =
+        session.context.servers.iter().zip(&last.context.servers).all(|(now, then)| now.instance == then.instance);
+    if !session.context.is_behind || !is_same {
+        session.close().await;
+        return Ok(());
+    }
+    last.close().await;
+    let Begun { from, .. } = host.reopen(&session, &mut survey);
+    let survey = Survey { jobs: survey.jobs, ..Survey::default() };
+    pass(&session, survey, (from, None), host.journal()).await.map(drop)
+}

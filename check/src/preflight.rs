@@ -1,0 +1,206 @@
+//! Chooses the method from what the servers offer. Writes nothing.
+
+use std::sync::Arc;
+
+use comparator::Selection;
+use engines::{Ledger, Link, Progress, Resume};
+use proto::{Error, ErrorKind, Position, Result};
+use replayer::{Behind, Follower};
+
+use crate::facts::{self, Fact, Standing};
+use crate::repair::footing::Footing;
+use crate::settings::{FenceChoice, Method, Settings};
+use crate::survey::{Survey, survey};
+
+/// Where the source's log is to be read from.
+#[derive(Clone, Debug, Default)]
+pub struct Start {
+    /// By default, its end.
+    pub from: Option<Resume>,
+    /// If the log no longer reaches back that far, it is read from its end. Otherwise that is `ErrorKind::Gap`.
+    pub may_skip: bool,
+    pub own_position: OwnPosition,
+}
+
+/// When a replica that is behind is checked where it stands, and not waited for.
+#[derive(Clone, Debug, Default)]
+pub enum OwnPosition {
+    #[default]
+    Never,
+    /// An error has stopped its applier.
+    IfFailed,
+    IfStopped,
+    /// It has been waited for in vain, with this outcome.
+    After(String),
+}
+
+/// Both servers connected, the log opened, and the catalogs read, in that order: so the log has all DDL that
+/// the catalogs lack.
+pub struct Preflight {
+    pub settings: Settings,
+    pub link: Link,
+    /// Or why the log cannot be read.
+    pub follower: Result<Arc<Follower>>,
+    pub survey: Survey,
+    pub(crate) selection: Selection,
+    /// With the position from which the follower has every change.
+    pub behind: Option<(Behind, Position)>,
+    /// The log is not read from where `Start` asked.
+    pub(crate) has_gap: bool,
+    /// In a fleet, whether all its targets are ready for the checksum tables.
+    pub(crate) prepared: Option<Result<()>>,
+}
+
+pub struct Decision {
+    /// `Some` for the built-in check.
+    pub ledger: Option<Arc<dyn Ledger>>,
+    pub why: String,
+}
+
+impl Decision {
+    pub fn method(&self) -> &'static str {
+        if self.ledger.is_some() { "builtin" } else { "independent" }
+    }
+}
+
+impl Preflight {
+    pub async fn connect(settings: &Settings, start: &Start) -> Result<Self> {
+        admit_options(settings)?;
+        Self::over(Self::link(settings).await?, settings, start).await
+    }
+
+    pub async fn link(settings: &Settings) -> Result<Link> {
+        engines::connect(&settings.source, &settings.target, &settings.manners()).await
+    }
+
+    pub(crate) async fn over(link: Link, settings: &Settings, start: &Start) -> Result<Self> {
+        let selection = Selection::new(&settings.rules)?;
+        let behind = find_behind(&link, settings, &start.own_position).await?;
+        let from = behind.as_ref().map(|(behind, _)| &behind.applied.pending).or(start.from.as_ref());
+        let mut follower = open_log(&link, settings, from).await;
+        let is_gap = |error: &Error| error.kind == ErrorKind::Gap;
+        let has_gap = start.may_skip && behind.is_none() && follower.as_ref().is_err_and(is_gap);
+        if has_gap {
+            follower = open_log(&link, settings, None).await;
+        }
+        if let Some(error) = follower.as_ref().err().filter(|error| error.kind != ErrorKind::Setup) {
+            return Err(error.clone());
+        }
+        let survey = survey(settings, &selection, &link, settings.names_must_match).await?;
+        let behind = behind.filter(|_| follower.is_ok());
+        Ok(Self { settings: settings.clone(), link, follower, survey, selection, behind, has_gap, prepared: None })
+    }
+
+    /// Fails, with the remedy, if the built-in check cannot run here without harm.
+    pub async fn builtin(&self) -> Result<Arc<dyn Ledger>> {
+        let ledger = self.link.ledger.clone()?;
+        self.follower.as_ref().map_err(Clone::clone)?;
+        match self.prepared.clone() {
+            Some(prepared) => prepared?,
+            None => ledger.preflight().await?,
+        }
+        Ok(ledger)
+    }
+
+    pub async fn decide(&self) -> Result<Decision> {
+        let independent = |why: String| Decision { ledger: None, why };
+        let exists = async || match &self.link.ledger {
+            Ok(ledger) => ledger.exists().await,
+            Err(_) => Ok(false),
+        };
+        let decision = match self.settings.method {
+            Method::Builtin => Decision { ledger: Some(self.builtin().await?), why: "as asked".into() },
+            Method::Independent => independent("as asked".into()),
+            // Other replicas cannot be seen from here, so only the user can vouch for a first write.
+            Method::Auto if !exists().await? => independent(match &self.link.ledger {
+                Ok(_) => "the checksum tables do not exist; --method builtin creates them".into(),
+                Err(why) => why.to_string(),
+            }),
+            Method::Auto => match self.builtin().await {
+                Ok(ledger) => {
+                    Decision { ledger: Some(ledger), why: "the checksum tables exist and are safe to use".into() }
+                }
+                Err(error) if error.kind == ErrorKind::Setup => independent(format!("builtin is ruled out: {error}")),
+                Err(error) => return Err(error),
+            },
+        };
+        match (self.settings.fence, &self.link.replica) {
+            (FenceChoice::Row, _) if decision.ledger.is_none() => {
+                Err(ErrorKind::Setup.because("--fence row needs the heartbeat row that --method builtin writes"))
+            }
+            (FenceChoice::Replica, Err(why)) => {
+                Err(ErrorKind::Setup.because(format!("--fence replica cannot be used: {why}")))
+            }
+            _ => Ok(decision),
+        }
+    }
+
+    /// What a verdict behind this fence would rest on.
+    pub fn facts(&self, fence: FenceChoice) -> Vec<(Fact, Standing)> {
+        facts::list(&self.link, self.follower.clone().map(drop), fence, &self.settings)
+    }
+
+    /// The fence for a decision. It is final only once the checksum tables exist.
+    pub async fn fence(&self, decision: &Decision) -> Result<FenceChoice> {
+        Ok(match (self.settings.fence, &decision.ledger) {
+            _ if self.behind.is_some() => FenceChoice::Replica,
+            // A row that is repaired while it is on its way stops the applier, whatever the user takes for granted.
+            _ if self.settings.all_rows && Footing::of(&self.link).needs_fence => FenceChoice::Replica,
+            (FenceChoice::Auto, _) if self.link.replica.is_ok() => FenceChoice::Replica,
+            (FenceChoice::Auto, Some(ledger)) if ledger.is_carried().await? => FenceChoice::Row,
+            (FenceChoice::Auto, _) => FenceChoice::None,
+            (chosen, _) => chosen,
+        })
+    }
+}
+
+async fn open_log(link: &Link, settings: &Settings, from: Option<&Resume>) -> Result<Arc<Follower>> {
+    let log = link.log.clone()?;
+    if settings.rechecks == 0 && !log.delay().is_zero() {
+        return Err(ErrorKind::Setup.because("it is slow to come, and --rechecks 0 asks for no waiting"));
+    }
+    Follower::open(log.clone(), from, settings.max_lag.max(log.delay())).await
+}
+
+/// `None` unless the target is behind in the way that `when` names, and the source's log reaches back to it.
+async fn find_behind(link: &Link, settings: &Settings, when: &OwnPosition) -> Result<Option<(Behind, Position)>> {
+    let is_wanted = !matches!(when, OwnPosition::Never)
+        && (matches!(settings.fence, FenceChoice::Auto | FenceChoice::Replica) || settings.all_rows)
+        && (link.roles[1].stopped.is_some() || matches!(when, OwnPosition::After(_)));
+    let (true, Ok(replica), Ok(clock), Ok(log)) = (is_wanted, &link.replica, &link.clock, &link.log) else {
+        return Ok(None);
+    };
+    let Progress::Behind(trouble) = replica.progress(&clock.barrier().await?).await? else { return Ok(None) };
+    let Some(applied) = replica.applied().await? else { return Ok(None) };
+    let why = match when {
+        OwnPosition::After(why) => why.clone(),
+        OwnPosition::IfFailed if !applied.has_failed => return Ok(None),
+        _ if !applied.is_still => return Ok(None),
+        _ => trouble.unwrap_or_else(|| "the replica's applier is stopped".into()),
+    };
+    match log.locate(&applied.pending).await {
+        Ok(position) => Ok(Some((Behind { applied, why }, position))),
+        Err(error) if error.kind == ErrorKind::Transient => Err(error),
+        Err(error) => {
+            tracing::warn!(%error, "the target cannot be checked as of its own position");
+            Ok(None)
+        }
+    }
+}
+
+/// An option that the engine could only ignore is refused.
+pub(crate) fn admit_options(settings: &Settings) -> Result<()> {
+    let (dialect, rules) = (engines::dialect(&settings.source), &settings.rules);
+    Selection::new(rules)?;
+    let of_columns = [
+        ("--ignore-column", !rules.ignore_column.is_empty()),
+        ("--only-column", !rules.only_column.is_empty()),
+        ("--key", !rules.key.is_empty()),
+        ("--float-tolerance, --time-zone, --empty-as-null and --zero-dates-as-null", !settings.leniency.is_strict()),
+    ];
+    of_columns
+        .iter()
+        .filter(|(_, is_given)| *is_given)
+        .try_for_each(|(option, _)| dialect.admit_column_option(option))?;
+    rules.filter.iter().filter_map(|rule| rule.split_once('=')).try_for_each(|(_, filter)| dialect.admit_filter(filter))
+}

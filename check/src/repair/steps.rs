@@ -1,0 +1,124 @@
+//! From differing rows to the transactions that mend them.
+
+use comparator::{Claims, Move};
+use proto::{DiffKind, Key, Plan, Result, RowDiff, Step, View, Withheld};
+use reader::{Cursor, Spool};
+
+/// Small, so that no lock is held for long.
+const STEPS_PER_TRANSACTION: usize = 100;
+
+/// Hands `emit` a table's steps, a transaction at a time: deletes, then updates, then inserts, so that a key or
+/// a unique value is free before another row takes it.
+pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Vec<Step>) -> Result<()>) -> Result<()> {
+    let (mut steps, mut lifted) = (Vec::new(), 0);
+    let mut push = |step: Step| {
+        lifted += step.lifts();
+        steps.push(step);
+        if steps.len() >= STEPS_PER_TRANSACTION && lifted == 0 { emit(std::mem::take(&mut steps)) } else { Ok(()) }
+    };
+    let mut kinds = [DiffKind::Extra, DiffKind::Changed, DiffKind::Missing];
+    if inserts_first(plan) {
+        kinds.reverse();
+    }
+    let spared = spared(plan);
+    for kind in kinds.into_iter().filter(|kind| spared.iter().all(|spared| !spared.kinds.contains(kind))) {
+        // Only the updates that touch a unique index need ordering, and of those only a few bytes are kept.
+        let (mut claims, mut places) = (Vec::new(), Vec::new());
+        let mut cursor = Cursor::new(0..diffs.end());
+        while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
+            match (diff.kind() == kind && !diff.is_filtered_out).then(|| Claims::of(&plan.target, &diff)) {
+                Some(Some(claim)) => {
+                    claims.push(claim);
+                    places.push(start..cursor.rest.start);
+                }
+                Some(None) => push(Step::Mend(diff))?,
+                None => {}
+            }
+        }
+        let mut slots: Vec<Option<usize>> = Vec::new();
+        for next in comparator::reorder(&claims) {
+            let (Move::Mend(at) | Move::Lift(at) | Move::Restore(at)) = next;
+            let Some(diff) = Cursor::new(places[at].clone()).next(diffs)? else { continue };
+            // A slot is used again once its row is back, so a script needs few variables.
+            let mut swap = |old: Option<usize>, new: Option<usize>| {
+                let slot = slots.iter().position(|held| *held == old).unwrap_or(slots.len());
+                slots.resize(slots.len().max(slot + 1), None);
+                slots[slot] = new;
+                slot
+            };
+            push(match next {
+                // With no transaction to roll back, a failed swap would lose the lifted row. Refused, it loses nothing.
+                Move::Lift(_) if plan.target.table.lacks_snapshots => continue,
+                Move::Restore(_) if plan.target.table.lacks_snapshots => Step::Mend(diff),
+                Move::Mend(_) => Step::Mend(diff),
+                Move::Lift(_) => Step::Lift(diff, swap(None, Some(at))),
+                Move::Restore(_) => Step::Restore(diff, swap(Some(at), None)),
+            })?;
+        }
+    }
+    if steps.is_empty() { Ok(()) } else { emit(steps) }
+}
+
+/// With no key, a changed row is a missing one and an extra one. The extra one must outlast a refused insert.
+pub(super) fn inserts_first(plan: &Plan) -> bool {
+    plan.keyless() && !plan.target.table.indexes.iter().any(|index| index.unique)
+}
+
+/// What the operator should know before this table is repaired.
+pub fn warnings(plan: &Plan) -> Vec<String> {
+    let table = &plan.target.table;
+    let left_out: Vec<&str> = uncompared(&plan.target).into_iter().map(|at| table.columns[at].name.as_str()).collect();
+    let warnings = [
+        (!table.triggers.is_empty(), format!("has triggers, which a repair fires: {}", table.triggers.join(", "))),
+        (table.hides_triggers, "may have triggers, which a repair fires; the account may not list them".into()),
+        (
+            table.has_side_effects && !table.deferrable.is_empty(),
+            format!("has deferrable constraints, which a repair does not check: {}", table.deferrable.join(", ")),
+        ),
+        (!left_out.is_empty(), format!("has columns that an inserted row gets defaults for: {}", left_out.join(", "))),
+    ];
+    let kept = spared(plan).into_iter().map(|Withheld { kinds, why, .. }| {
+        let kinds: Vec<&str> = kinds.iter().map(|kind| kind.name()).collect();
+        format!("gets no repair of {} rows: {why}", kinds.join(" or "))
+    });
+    let warnings = warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| warning);
+    kept.chain(warnings).map(|warning| format!("{} {warning}", table.name)).collect()
+}
+
+/// The kinds of difference that are left as they are.
+fn spared(plan: &Plan) -> Vec<Withheld> {
+    let (source, target) = (&plan.source.table, &plan.target.table);
+    let needed = source.capacity.unwrap_or([u64::MAX; 2]);
+    let overflows = target.capacity.is_some_and(|room| room.iter().zip(needed).any(|(room, needed)| *room < needed));
+    let why = "it is capped below the source, so each would push another out for good";
+    let pushed_out = overflows.then(|| Withheld { kinds: vec![DiffKind::Missing], ..Withheld::all(why) });
+    [&source.withheld, &target.withheld]
+        .into_iter()
+        .filter(|withheld| !withheld.kinds.is_empty())
+        .cloned()
+        .chain(pushed_out)
+        .collect()
+}
+
+/// The positions of the columns that hold data and are not compared.
+pub(super) fn uncompared(view: &View) -> Vec<usize> {
+    let is_left_out =
+        |&at: &usize| !view.table.columns[at].generated && view.fields.iter().all(|field| field.column != at);
+    (0..view.table.columns.len()).filter(is_left_out).collect()
+}
+
+/// The shortest runs of steps that leave no row lifted.
+pub(super) fn inseparable(steps: &[Step]) -> impl Iterator<Item = &[Step]> {
+    let mut lifted = 0;
+    steps.split_inclusive(move |step| {
+        lifted += step.lifts();
+        lifted == 0
+    })
+}
+
+pub(super) fn keys(steps: &[Step]) -> Vec<Key> {
+    let mut keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
+    keys.sort();
+    keys.dedup();
+    keys
+}

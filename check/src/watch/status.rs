@@ -1,0 +1,61 @@
+//! The driver's state, as a status and as a checkpoint.
+
+use super::monitor::{Phase, Status};
+use crate::driver::Driver;
+use crate::driver::checkpoint::Checkpoint;
+use crate::facts;
+use crate::outcome::TableResult;
+use crate::session::Session;
+
+pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
+    let (session, outline) = (&driver.session, &driver.outline);
+    let objects = outline.objects.iter().map(|object| {
+        match object.counts || object.result.structure.iter().all(|diff| diff.waived) {
+            true => object.result.clone(),
+            false => TableResult {
+                undecided: Some("its definition differs, and DDL may be on its way".into()),
+                ..TableResult::of(&object.result.name, &object.result.target_name)
+            },
+        }
+    });
+    let (mut read, mut all) = (0.0, 0.0);
+    for table in driver.tables.values() {
+        let size = table.plan().map_or(0, |plan| plan.source.table.estimated_rows).max(1) as f64;
+        read += if table.covered.is_some() { size } else { f64::min(table.rows() as f64, 0.99 * size) };
+        all += size;
+    }
+    let mut context = session.context.clone();
+    if context.reads_log {
+        context.assumes.extend(facts::assumptions_of_watch(&session.link));
+    }
+    let results = driver.tables.values().map(|table| table.result(session));
+    Status {
+        phase: Phase::Watching,
+        context: Some(context),
+        trouble,
+        tables: results.chain(outline.blind_spots.iter().cloned()).chain(objects).collect(),
+        verified: driver.verified().cloned(),
+        progress: read / f64::max(all, 1.0),
+        lags: session.lags(),
+    }
+}
+
+/// Only after a round that has gone through. `None` where the log is not read.
+pub fn checkpoint(driver: &Driver) -> Option<Checkpoint> {
+    let (link, (bookmark, mark)) = (&driver.session.link, driver.bookmark.clone()?);
+    Some(Checkpoint {
+        bookmark,
+        gtids: mark.point.map(|point| point.gtids).unwrap_or_default(),
+        servers: [&link.source, &link.target].map(|server| server.identity().instance.clone()),
+        log_state: link.roles[0].log_state.clone(),
+        tables: driver.tables.values().filter_map(|table| table.saved(&driver.session)).collect(),
+    })
+}
+
+/// Whether these are the servers that were read, and the source's log has had all its writes since.
+pub fn can_resume(Session { link, context, .. }: &Session, saved: &Checkpoint) -> bool {
+    let mut servers = [&link.source, &link.target].into_iter().zip(&saved.servers);
+    context.reads_log
+        && servers.all(|(server, stored)| server.identity().answers_to(stored))
+        && saved.log_state == link.roles[0].log_state
+}

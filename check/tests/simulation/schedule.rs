@@ -1,0 +1,184 @@
+//! Runs the real driver, agent and replayers on one seed's world, in virtual time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use proto::{HashAt, Verdict, lock};
+use rowproof_check::watch::{Monitor, Watch};
+use rowproof_check::{FenceChoice, Fleet, Member, Method, Observer, Scope, Settings, StoredRun};
+
+use crate::link::{Route, Shelf, origin};
+use crate::network::Network;
+use crate::oracle::{Answer, Claim};
+use crate::server::address;
+use crate::store::Store;
+use crate::world::{Images, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Check,
+    /// Killed, and resumed.
+    Resume,
+    CatchUp,
+    /// An agent alone, and later its replayers.
+    Replay,
+    /// Killed and started again, and then asked at its gate.
+    Watch,
+}
+
+pub struct Run {
+    pub mode: Mode,
+    pub network: Arc<Network>,
+    /// For each target.
+    pub answers: Vec<Answer>,
+}
+
+pub fn run(seed: u64) -> Run {
+    let modes =
+        [Mode::Check, Mode::Check, Mode::Check, Mode::Resume, Mode::Replay, Mode::Replay, Mode::CatchUp, Mode::Watch];
+    let mode = modes[seed as usize % modes.len()];
+    // Writes on the target alone are beyond what the source's log can vouch for.
+    let world = World::new(seed, !matches!(mode, Mode::Watch | Mode::CatchUp | Mode::Replay));
+    let mode = if world.images == Images::None && mode == Mode::Replay { Mode::Check } else { mode };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let network = Network::new(world, seed);
+        let stores = network.world.targets.iter().map(|_| Store::default()).collect();
+        let schedule = Schedule { settings: settings(&network, mode), network: network.clone(), stores };
+        network.until(network.pick(0..1200)).await;
+        let answers = tokio::time::timeout(Duration::from_secs(3600), schedule.play(mode)).await;
+        Run { mode, answers: answers.unwrap_or_else(|_| panic!("seed {seed} hangs")), network }
+    })
+}
+
+struct Schedule {
+    network: Arc<Network>,
+    settings: Settings,
+    stores: Vec<Store>,
+}
+
+impl Schedule {
+    async fn play(&self, mode: Mode) -> Vec<Answer> {
+        let (network, began) = (&self.network, self.network.now());
+        let a_while = |most: u64| Duration::from_millis(network.pick(0..most));
+        let mut stored = None;
+        match mode {
+            Mode::Resume => drop(tokio::time::timeout(a_while(700), self.check(None)).await),
+            Mode::Watch => drop(tokio::time::timeout(a_while(3000), self.watch(std::future::pending())).await),
+            Mode::Replay => {
+                let (origin, observer) =
+                    (origin(network.line(), &Arc::new(Shelf::default())), Arc::new(Store::default()));
+                let agent = rowproof_check::record_run(&origin, &self.settings, Default::default(), observer);
+                drop(tokio::time::timeout(a_while(4000), agent).await);
+                stored = StoredRun::open(&origin.records, None).await.ok().map(Arc::new);
+            }
+            Mode::Check | Mode::CatchUp => {}
+        }
+        let paused = network.now();
+        tokio::time::sleep(a_while(if paused == began { 1 } else { 1500 })).await;
+        let resumed = network.now();
+        if mode == Mode::Watch {
+            return self.watch(tokio::time::sleep(a_while(1500))).await;
+        }
+        let claim = |at: usize| match &stored {
+            Some(_) if network.world.targets[at].delay > 0 => Claim { through: began, not_before: resumed },
+            Some(_) => Claim { through: resumed, not_before: resumed },
+            None => Claim { through: began, not_before: began },
+        };
+        let answer = |((at, store), through): ((usize, &Store), Option<usize>)| {
+            let (kept, mut claim) = (lock(&store.0), claim(at));
+            // With `--catch-up`, it says how far it has come.
+            claim.through = through
+                .and_then(|count| network.world.commits[..count].last())
+                .map_or(claim.through, |last| last.logged_at.max(claim.through));
+            let verdict = kept.result.as_ref().map_or(Verdict::Undecided, |result| result.verdict());
+            Answer { verdict, result: kept.result.clone(), is_behind: kept.is_behind, claim, ended: network.now() }
+        };
+        self.stores.iter().enumerate().zip(self.check(stored.clone()).await).map(answer).collect()
+    }
+
+    fn members(&self, stored: Option<Arc<StoredRun>>) -> Vec<Member> {
+        let fleet =
+            Fleet::new(self.stores.iter().map(|store| Arc::new(store.clone()) as Arc<dyn Observer>).collect(), stored);
+        (0..self.stores.len()).map(|at| fleet.member(at, Arc::new(Route(self.network.clone(), at)))).collect()
+    }
+
+    /// For each target, how many commits it has caught up with.
+    async fn check(&self, stored: Option<Arc<StoredRun>>) -> Vec<Option<usize>> {
+        let check = async |(member, store): (Member, &Store)| match rowproof_check::check(
+            &member,
+            self.settings.clone(),
+            store,
+        )
+        .await
+        {
+            Ok(caught_up) => caught_up.map(|caught_up| caught_up.point.position.offset as usize),
+            Err(_) => {
+                lock(&store.0).result.take_if(|result| result.verdict() == Verdict::Consistent);
+                None
+            }
+        };
+        join_all(self.members(stored).into_iter().zip(&self.stores).map(check)).await
+    }
+
+    /// Asks each target's gate once `ready` is.
+    async fn watch(&self, ready: impl Future<Output = ()>) -> Vec<Answer> {
+        let monitors: Vec<Arc<Monitor>> = self.stores.iter().map(|_| Arc::default()).collect();
+        let watch = async |((member, store), monitor): ((Member, &Store), &Arc<Monitor>)| {
+            let (settings, checkpoint, monitor) =
+                (self.settings.clone(), lock(&store.0).checkpoint.clone(), monitor.clone());
+            let (keeper, resweep) = (Arc::new(store.clone()), Duration::from_secs(86_400));
+            Watch { member, settings, resweep, keeper, monitor, checkpoint }.run().await
+        };
+        let gate = async |monitor: &Arc<Monitor>| {
+            let claim = Claim { through: self.network.now(), not_before: self.network.now() };
+            let (verdict, status) = monitor.gate(Duration::from_secs(10)).await;
+            Answer {
+                verdict,
+                result: status.tables.first().cloned(),
+                is_behind: false,
+                claim,
+                ended: self.network.now(),
+            }
+        };
+        tokio::select! {
+            biased;
+            errors = join_all(self.members(None).into_iter().zip(&self.stores).zip(&monitors).map(watch)) => panic!("{errors:?}"),
+            answers = async { ready.await; join_all(monitors.iter().map(gate)).await } => answers,
+        }
+    }
+}
+
+fn settings(network: &Network, mode: Mode) -> Settings {
+    Settings {
+        run: "RUN".into(),
+        source: address(),
+        target: address(),
+        target_name: None,
+        rules: Default::default(),
+        leniency: Default::default(),
+        names_must_match: true,
+        method: Method::Independent,
+        fence: FenceChoice::Auto,
+        scope: Scope::Full,
+        ignore_extra: false,
+        structure: false,
+        part: None,
+        threads: network.pick(1..3) as usize,
+        chunk_rows: Some(network.pick(2..9)),
+        hash_at: HashAt::Server,
+        seed: 1,
+        rechecks: 3,
+        recheck_interval: Duration::from_millis(100),
+        query_timeout: Duration::from_secs(30),
+        retries: 8,
+        fail_fast: false,
+        max_lag: Duration::from_secs(3),
+        catch_up: (mode == Mode::CatchUp).then_some(Duration::from_secs(1)),
+        pause_lag: None,
+        limits: Default::default(),
+        row_cap: 100,
+        all_rows: false,
+    }
+}

@@ -1,0 +1,44 @@
+//! What the parts of a reading of the catalog share.
+
+use std::collections::BTreeMap;
+
+use proto::Table;
+
+use crate::postgres::pool::Session;
+use crate::postgres::quote;
+use crate::postgres::server::Server;
+use crate::sql::list;
+
+/// The name of the extension that the relation `c` came with.
+pub const EXTENSION: &str = "SELECT e.extname FROM pg_depend x JOIN pg_extension e ON e.oid = x.refobjid \
+    WHERE x.classid = 'pg_class'::regclass AND x.objid = c.oid AND x.deptype = 'e'";
+
+/// By their OIDs.
+pub type Tables = BTreeMap<String, Entry>;
+
+#[derive(Default)]
+pub struct Entry {
+    pub table: Table,
+    /// Each column's number, which a dropped column sets apart from its position, and its collation's OID.
+    pub attributes: Vec<(String, String)>,
+    /// The OID of the table at the top, for a partition.
+    pub root: Option<String>,
+}
+
+impl Entry {
+    pub fn position(&self, number: &str) -> Option<usize> {
+        self.attributes.iter().position(|attribute| attribute.0 == number)
+    }
+}
+
+pub struct Reader<'a> {
+    pub server: &'a Server,
+    pub session: Session,
+    /// The schemas asked for, as SQL literals.
+    pub schemas: String,
+}
+
+/// For an IN.
+pub fn oids<'a>(oids: impl IntoIterator<Item = &'a String>) -> String {
+    list(oids.into_iter().map(|oid| quote::text(oid)).chain(["NULL".into()]))
+}

@@ -1,0 +1,93 @@
+//! Finds again what a stored run did not pass.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use check::repair::{self, Footing, skip_idle_waits};
+use check::{Job, OwnPosition, Preflight, Resumption, Scope, Session, Settings, Spool, Start, Survey, TableResult};
+use engines::Link;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use proto::{RowDiff, TableName, Verdict};
+
+use crate::commands::common::new_run_id;
+use crate::metrics::Metrics;
+use crate::options::Options;
+use crate::script::Audience;
+use crate::store::{Run, Store, TableState};
+
+pub type Tables = BTreeMap<TableName, TableState>;
+
+/// What a run did not pass, as it is now.
+pub struct Fresh {
+    pub session: Arc<Session>,
+    /// Without the tables that the run passed.
+    pub survey: Survey,
+    /// For each of the survey's jobs.
+    pub found: Vec<(TableResult, Spool<RowDiff>)>,
+}
+
+/// The tables that the run found consistent, and the others.
+pub fn tables(store: &Store, run: &Run) -> Result<(Tables, Tables)> {
+    let is_passed = |(_, table): &(TableName, TableState)| {
+        table.report.as_ref().is_some_and(|report| report.verdict == Verdict::Consistent)
+    };
+    Ok(store.tables(&run.id)?.into_iter().partition(is_passed))
+}
+
+/// To the servers that the run checked, and no others.
+pub async fn connect(options: &Options, run: &Run) -> Result<Preflight> {
+    let settings =
+        Settings { scope: Scope::Full, all_rows: true, fail_fast: false, ..options.settings(&new_run_id())? };
+    // An applier that was stopped by hand may be about to go on, unless the check has waited for it in vain.
+    let own_position = if run.report.behind { OwnPosition::IfStopped } else { OwnPosition::IfFailed };
+    let mut preflight =
+        Preflight::connect(&settings, &Start { own_position, ..Start::default() }).await.context(NO_PASSWORD)?;
+    admit_servers(run, &preflight.link)?;
+    if preflight.link.roles[0].is_unfollowable {
+        preflight.settings.max_lag = settings.row_fence_slack().max(settings.recheck_interval).min(settings.max_lag);
+    }
+    Ok(preflight)
+}
+
+pub const NO_PASSWORD: &str =
+    "a repair asks the servers again, and no password is stored: give --source and --target as for the check";
+
+pub fn admit_servers(run: &Run, link: &Link) -> Result<()> {
+    for (side, checked, now) in
+        [("source", &run.report.source, &link.source), ("target", &run.report.target, &link.target)]
+    {
+        if let Some(checked) = checked.as_ref().filter(|checked| !now.identity().answers_to(checked.instance())) {
+            bail!(
+                "--{side} is not the server that run {} checked, {}. Correct it, or check this one first",
+                run.report.run,
+                checked.url
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whom a script is for. Fails where a write to the target could reach the source, or collide with replication.
+pub fn audience(options: &Options, settings: &Settings, link: &Link) -> Result<Audience> {
+    Ok(Audience::of(link, Footing::of(link).admit(options.repairs_logged()?, settings.fence)?))
+}
+
+/// Checks `tables` again, and keeps every differing row.
+pub async fn find_again(preflight: Preflight, tables: &Tables) -> Result<Fresh> {
+    let (session, mut survey) = Session::alone(preflight, Arc::new(Metrics::new(None)?)).await?;
+    survey.jobs.retain(|job| tables.contains_key(&job.name));
+    survey.objects.retain(|object| tables.contains_key(&object.name));
+    skip_idle_waits(&session, &survey.jobs).await;
+    let failed = |job: &Job| tables.get(&job.name).and_then(|state| state.clone().failed_part().resumption());
+    let jobs: Vec<(Job, Option<Resumption>)> = survey.jobs.iter().map(|job| (job.clone(), failed(job))).collect();
+    let find = async |(job, from): (Job, Option<Resumption>)| repair::find_again(&session, &job, from).await;
+    let found = stream::iter(jobs).map(find).buffered(16).try_collect().await?;
+    Ok(Fresh { session, survey, found })
+}
+
+pub fn undo_path(options: &Options, store: &Store, audience: &Audience, id: &str) -> PathBuf {
+    let extension = if audience.dialect.interpreter().is_none() { "sql" } else { "jsonl" };
+    options.text("undo-sql").map_or_else(|| store.dir.join(format!("undo-{id}.{extension}")), PathBuf::from)
+}

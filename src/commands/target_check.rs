@@ -1,0 +1,196 @@
+//! One target's part of `rowproof check` or `rowproof replay`: what its passes store, and what it shows meanwhile.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use check::repair::Footing;
+use check::{Begun, Host, Journal, Member, Session, Survey};
+use proto::{ErrorKind, Verdict, lock};
+
+use super::repair;
+use super::start::Start;
+use super::targets::Target;
+use crate::metrics::{Metrics, View};
+use crate::recorder::Recorder;
+use crate::report::{Output, Report, Through};
+use crate::script::Script;
+use crate::store::{Claim, Store};
+
+/// Opened by the first target that can be checked, so that a typo costs nobody the last report.
+pub type SharedOutput = Arc<Mutex<Option<Output>>>;
+
+pub struct TargetCheck {
+    pub target: Target,
+    pub metrics: Arc<Metrics>,
+    recorder: Arc<Recorder>,
+    /// The servers that the recorder's tables speak of.
+    servers: Mutex<Option<[String; 2]>>,
+    /// The present session, and the rows that the catalog expects.
+    current: Mutex<Option<(Arc<Session>, u64)>>,
+    /// The report, once it has ended.
+    ended: Mutex<Option<Report>>,
+    has_begun: AtomicBool,
+    output: SharedOutput,
+    _claim: Claim,
+}
+
+impl TargetCheck {
+    pub fn new(
+        target: Target,
+        start: Start,
+        (store, keep_runs): (&Arc<Store>, u32),
+        output: &SharedOutput,
+    ) -> Result<Self> {
+        let Start { run, tables, servers, claim } = start;
+        let (current, ended, has_begun) = Default::default();
+        Ok(Self {
+            metrics: Arc::new(Metrics::new(target.settings.target_name.as_deref())?),
+            recorder: Arc::new(Recorder::new(run, tables, store.clone(), keep_runs, &target.settings)),
+            servers: Mutex::new(servers),
+            output: output.clone(),
+            _claim: claim,
+            target,
+            current,
+            ended,
+            has_begun,
+        })
+    }
+
+    /// Fails only if the check never began.
+    pub async fn run(&self, member: Member) -> Result<()> {
+        let name = &self.target.settings.target_name;
+        let reason = match check::check(&member, self.target.settings.clone(), self).await {
+            Err(error) if !self.has_begun.load(Relaxed) => {
+                name.iter().for_each(|target| tracing::warn!(target, %error, "this target cannot be checked"));
+                lock(&self.recorder.run).report.reason = Some(error.message.clone());
+                return Err(error.into());
+            }
+            Err(error) => Some(error.message),
+            Ok(caught_up) => {
+                let report = &mut lock(&self.recorder.run).report;
+                if let Some(caught_up) = caught_up.filter(|_| !report.behind) {
+                    report.verified_through = Some(Through::of(Some(&caught_up.point), caught_up.point.time));
+                    report.notes.extend(caught_up.note);
+                }
+                None
+            }
+        };
+        // Stored now, as another target may take hours longer.
+        let verdict = self.end(reason).await.verdict.name();
+        name.iter().for_each(|target| tracing::info!(target, verdict, "this target is done"));
+        Ok(())
+    }
+
+    /// `reason` is why it ends before its work is done. Only the first call counts.
+    pub async fn end(&self, reason: Option<String>) -> Report {
+        let refusal = lock(&self.recorder.run).report.reason.clone();
+        let reason = refusal.or(reason.map(|reason| format!("{reason}. --resume goes on from here")));
+        let report = lock(&self.ended).get_or_insert_with(|| self.recorder.finish(reason)).clone();
+        let current = lock(&self.current).clone();
+        if let Some((session, _)) = current {
+            session.close().await;
+            lock(&self.current).take();
+        }
+        report
+    }
+
+    /// The rows done and expected. The catalog's figure is a guess, so it never reads as finished before it is.
+    pub fn progress(&self) -> (u64, u64) {
+        let done = self.recorder.rows_done();
+        if lock(&self.ended).is_some() {
+            return (done, done);
+        }
+        (done, lock(&self.current).as_ref().map_or(0, |current| current.1).max(done + done / 50 + 1))
+    }
+
+    pub fn view(&self) -> View {
+        let (mut report, (done, expected)) = (self.recorder.report(), self.progress());
+        if report.finished.is_none() || report.tables_with(Verdict::Undecided) > 0 {
+            report.verified_through = None;
+        }
+        let lags = lock(&self.current).as_ref().map(|(session, _)| session.lags());
+        let progress = if done == expected { 1.0 } else { done as f64 / expected as f64 };
+        View { report, progress, is_ready: lags.is_some(), lags: lags.unwrap_or_default(), is_standby: false }
+    }
+
+    /// Each pass finds all differing rows again, so it starts the script again.
+    fn open_files(&self, session: &Session) -> Result<()> {
+        let Target { options, settings, .. } = &self.target;
+        if let Some(path) = options.text("repair-sql") {
+            let audience = repair::audience(options, settings, &session.link)?;
+            *lock(&self.recorder.script) = Some(Script::create(Some(path), audience, &settings.run)?);
+        }
+        let mut output = lock(&self.output);
+        if output.is_none() {
+            *output = Some(Output::open(options)?);
+        }
+        Ok(())
+    }
+
+    fn announce(&self, session: &Arc<Session>, survey: &Survey) {
+        let (settings, context) = (&self.target.settings, &session.context);
+        let (target, percent) = (&settings.target_name, settings.scope.percent().unwrap_or(100.0));
+        tracing::info!(target, run = settings.run, method = context.method, fence = context.fence, "checking");
+        context.notes.iter().for_each(|note| tracing::info!(target, "{note}"));
+        if context.fence == "none" && settings.rechecks > 0 {
+            let wait = settings.max_lag;
+            tracing::info!(
+                target,
+                "with no fence, a difference counts after {wait:?} (--max-lag); for data at rest, add --rechecks 0"
+            );
+        }
+        let plans = survey.jobs.iter().filter_map(|job| job.plan.as_ref().ok());
+        let rows: u64 = plans.map(|plan| plan.source.table.estimated_rows).sum();
+        let share = (rows as f64 * percent / 100.0) as u64 / settings.part.map_or(1, |part| part.count.into());
+        *lock(&self.current) = Some((session.clone(), share));
+    }
+}
+
+impl Host for TargetCheck {
+    fn journal(&self) -> Arc<dyn Journal> {
+        self.recorder.clone()
+    }
+
+    fn bookmark(&self) -> Option<String> {
+        lock(&self.recorder.run).bookmark.clone()
+    }
+
+    fn begin(&self, session: &Arc<Session>, survey: &mut Survey, is_void: bool) -> proto::Result<Begun> {
+        if survey.jobs.is_empty() && survey.objects.is_empty() && survey.blind_spots.is_empty() {
+            let why = "there is no table to check. Look at --include and --exclude, and at what the account may read";
+            return Err(ErrorKind::Setup.because(why));
+        }
+        let (context, mut run) = (&session.context, lock(&self.recorder.run));
+        // What was read on other servers says nothing of these.
+        let is_other =
+            |known: [String; 2]| context.servers.iter().zip(known).any(|(now, known)| !now.answers_to(&known));
+        let known = lock(&self.servers).replace(context.servers.clone().map(|server| server.instance));
+        let afresh = is_void || known.is_some_and(is_other);
+        if afresh {
+            (run.passed, run.report.only_failed, run.report.verified_through) = Default::default();
+        }
+        if afresh || session.has_gap || run.bookmark.is_none() {
+            run.bookmark.clone_from(&session.bookmark);
+        }
+        run.report.set_context(context);
+        (run.target_replicates, run.footing) = (session.link.target_replicates(), Some(Footing::of(&session.link)));
+        survey.jobs.retain(|job| !run.passed.contains(&job.name));
+        let has_passed_none = run.passed.is_empty();
+        drop(run);
+        self.announce(session, survey);
+        self.open_files(session).map_err(|error| ErrorKind::Setup.because(format!("{error:#}")))?;
+        self.has_begun.store(true, Relaxed);
+        let from = self.recorder.begin(survey, afresh);
+        Ok(Begun { is_whole: from.is_empty() && has_passed_none, from })
+    }
+
+    fn reopen(&self, session: &Arc<Session>, survey: &mut Survey) -> Begun {
+        let from = self.recorder.reopen(survey);
+        if !survey.jobs.is_empty() {
+            lock(&self.recorder.run).report.set_context(&session.context);
+        }
+        self.announce(session, survey);
+        Begun { from, is_whole: false }
+    }
+}

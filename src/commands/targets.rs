@@ -1,0 +1,79 @@
+//! The targets of a command: those that are given, and those that `--replicas` finds.
+
+use anyhow::{Result, bail};
+use check::Settings;
+use engines::{Address, Found};
+
+use super::common::new_run_id;
+use crate::options::Options;
+use crate::report::{Report, Server};
+
+pub struct Target {
+    pub options: Options,
+    pub settings: Settings,
+    /// Why it cannot be checked. Its address is then the source's, if it has none of its own.
+    pub lost: Option<Found>,
+}
+
+pub struct Targets {
+    /// At least one. Their settings share a run and a seed.
+    pub each: Vec<Target>,
+    /// The report has the form for several, however many there are.
+    pub is_fleet: bool,
+}
+
+impl Targets {
+    pub async fn find(options: &Options) -> Result<Self> {
+        let (source, given, searches) = (options.address("source")?, options.targets()?, options.switch("replicas")?);
+        let login = match given.first() {
+            None if searches => source.clone(),
+            None => options.address("target")?,
+            Some(first) => first.clone(),
+        };
+        let base = options.for_target(login.clone()).settings(&new_run_id())?;
+        let mut all: Vec<Found> =
+            given.iter().map(|address| Found { address: Some(address.clone()), trouble: None }).collect();
+        if searches {
+            all.extend(engines::replicas(&[vec![source.clone()], given].concat(), &login, &base.manners()).await?);
+        }
+        if all.is_empty() {
+            bail!(
+                "no replica is connected to the source. One whose receiver is stopped is not listed: name it with --target"
+            );
+        }
+        let (is_fleet, mut each) = (searches || all.len() > 1, Vec::<Target>::new());
+        for found in all {
+            let target = found.address.clone().unwrap_or_else(|| source.clone());
+            let target_name = is_fleet.then(|| unique_name(found.address.as_ref(), &each));
+            let (options, lost) = (options.for_target(target.clone()), found.trouble.is_some().then_some(found));
+            each.push(Target { options, settings: Settings { target, target_name, ..base.clone() }, lost });
+        }
+        Ok(Self { each, is_fleet })
+    }
+}
+
+impl Target {
+    /// The head of its report. In a fleet it names the target from the start, as that may never answer.
+    pub fn report(&self) -> Report {
+        let address = self.lost.as_ref().map_or(Some(&self.settings.target), |lost| lost.address.as_ref());
+        let address = address.filter(|_| self.settings.target_name.is_some());
+        Report {
+            target: address.map(|address| Server { url: address.to_string(), ..Server::default() }),
+            reason: self.lost.as_ref().and_then(|lost| lost.trouble.clone()),
+            ..Report::begin(&self.settings, self.options.text("label"))
+        }
+    }
+
+    /// For a command that prints something of each target in turn.
+    pub fn heading(&self) -> String {
+        self.settings.target_name.iter().map(|name| format!("== {}\n", crate::report::printable(name))).collect()
+    }
+}
+
+/// `HOST:PORT`, numbered where two targets have the same, such as two databases of one cluster.
+fn unique_name(address: Option<&Address>, others: &[Target]) -> String {
+    let name = address.map_or_else(|| "unknown".to_owned(), Address::endpoint);
+    let is_free = |name: &String| others.iter().all(|other| other.settings.target_name.as_ref() != Some(name));
+    let numbered = (2..=others.len() + 1).map(|number| format!("{name}#{number}"));
+    [name.clone()].into_iter().chain(numbered).find(is_free).unwrap_or(name)
+}
