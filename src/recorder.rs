@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use check::{Journal, Resumption, Settings, Spool, Survey, TableResult};
 use engines::Dialect;
-use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
+use proto::{Cause, ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
 
 use crate::report::{Report, TableReport};
 use crate::script::{Found, Script};
-use crate::store::{Findings, Run, Store, TableState};
+use crate::store::{Findings, Run, Store, TableState, history};
 
 /// The most rows that one report lists, over all its tables.
 const MOST_ROWS: usize = 1_000_000;
@@ -102,6 +102,21 @@ impl Recorder {
         lock(&self.tables).insert(name.clone(), TableState { report: Some(report), ..TableState::default() });
     }
 
+    /// `causes` are for the table's listed rows. `earlier` are the runs that may know more of them.
+    pub fn explain(&self, name: &TableName, causes: Vec<Option<Cause>>, earlier: &[Run]) {
+        let mut tables = lock(&self.tables);
+        let Some(report) = tables.get_mut(name).and_then(|state| state.report.as_mut()) else { return };
+        report.rows.iter_mut().zip(causes).for_each(|(row, cause)| row.cause = cause);
+        if let Err(error) = history::date_rows(&self.store, earlier, name, report) {
+            tracing::warn!(%error, "the earlier runs cannot be read");
+        }
+        self.save(|store, run| store.amend_table(run, name, report));
+    }
+
+    pub fn runs_before(&self) -> Vec<Run> {
+        history::runs_before(&self.store, &lock(&self.run).clone()).unwrap_or_default()
+    }
+
     /// `reason` is why the run ends before its work is done.
     pub fn finish(&self, reason: Option<String>) -> Report {
         let is_resumable = reason.is_some();
@@ -175,7 +190,7 @@ impl Journal for Recorder {
         // Bounds are row values, and only integers may be stored of those.
         let is_storable = !self.is_redacted()
             || (0..plan.source.key_len).all(|at| plan.source.fields[at].kind == proto::Kind::Integer)
-            || !plan.ordered;
+            || (!plan.ordered && chunk.keys.is_empty());
         self.save(|store, run| store.save_chunk(run, plan.name(), chunk, is_storable.then_some(&progress)));
         let mut tables = lock(&self.tables);
         let state = tables.entry(plan.name().clone()).or_default();
@@ -193,6 +208,9 @@ impl Journal for Recorder {
         }
         result.rows.truncate(MOST_ROWS.saturating_sub(self.listed_rows.fetch_add(result.rows.len(), Relaxed)));
         let mut report = TableReport::of(&result, self.dialects);
+        let began = Some(lock(&self.run)).filter(|run| run.anchor.is_some()).and_then(|run| run.report.started);
+        let is_read = result.plan.is_some() && result.reason().is_none() && result.counts().undecided == 0;
+        report.read_in_full = report.read_in_full.or(began).filter(|_| is_read);
         let (verdict, reason) = (report.verdict.name(), report.reason.as_deref());
         tracing::info!(target = self.target_name, table = %crate::report::printable(&report.table), verdict, rows = report.source_rows, differing = report.differing(), reason, "checked");
         let is_whole = !report.rows_capped && !result.rows.is_empty() && !self.is_redacted();

@@ -10,6 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Json, Response};
 use axum::routing::get;
 use check::watch::Monitor;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::{self, Metrics, View};
@@ -38,6 +39,9 @@ pub struct GateAnswer {
     pub verdict: Outcome,
     pub reason: Option<String>,
     pub verified_through: Option<Through>,
+    /// Every row has been read since then.
+    #[serde(default)]
+    pub read_in_full: Option<Timestamp>,
     /// What narrows the verdict's meaning, such as `--part`.
     pub qualifiers: Vec<String>,
     /// What the verdict takes on trust.
@@ -110,7 +114,11 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
         Ok(timeout) => timeout,
         Err(why) => return (StatusCode::BAD_REQUEST, format!("timeout: {why}\n")).into_response(),
     };
-    let answers = site.targets.iter().map(|target| answer(target, timeout, site.is_fleet));
+    let read_since = match query.get("max-age").map(|age| duration(Duration::ZERO)(age)).transpose() {
+        Ok(age) => age.map(|age| Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)),
+        Err(why) => return (StatusCode::BAD_REQUEST, format!("max-age: {why}\n")).into_response(),
+    };
+    let answers = site.targets.iter().map(|target| answer(target, (timeout, read_since), site.is_fleet));
     let mut answers = futures_util::future::join_all(answers).await;
     Json(answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| summed_up(answers))).into_response()
 }
@@ -127,6 +135,7 @@ fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
         verdict: targets.iter().map(|answer| answer.verdict).max().unwrap_or_default(),
         reason: named(|answer| answer.reason.as_slice()).into_iter().reduce(|all, next| format!("{all}; {next}")),
         verified_through: marks.into_iter().flatten().min_by_key(|through| through.time),
+        read_in_full: targets.iter().map(|answer| answer.read_in_full).min().flatten(),
         qualifiers: targets.first().map(|answer| answer.qualifiers.clone()).unwrap_or_default(),
         assumes: assumes.into_iter().collect(),
         tables: named(|answer| &answer.tables),
@@ -135,9 +144,9 @@ fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
     }
 }
 
-async fn answer(target: &Shown, timeout: Duration, is_of_fleet: bool) -> GateAnswer {
+async fn answer(target: &Shown, (timeout, read_since): (Duration, Option<Timestamp>), is_of_fleet: bool) -> GateAnswer {
     let (verdict, status) = match &target.monitor {
-        Some(monitor) => monitor.gate(timeout).await,
+        Some(monitor) => monitor.gate(timeout, read_since).await,
         None => (proto::Verdict::Undecided, Arc::default()),
     };
     let failed = status.tables.iter().filter(|table| table.verdict() != proto::Verdict::Consistent).take(50);
@@ -148,7 +157,10 @@ async fn answer(target: &Shown, timeout: Duration, is_of_fleet: bool) -> GateAns
         let why: Vec<String> = [rows, structure, table.reason().map(String::from)].into_iter().flatten().collect();
         format!("{}: {}: {}", table.name, table.verdict().name(), why.join("; "))
     };
-    let late = format!("not all changes up to the source's present position were verified within {timeout:?}");
+    let late = match status.read_at < read_since {
+        true => format!("some rows were last read longer ago than --max-age, and not again within {timeout:?}"),
+        false => format!("not all changes up to the source's present position were verified within {timeout:?}"),
+    };
     let (verdict, report) = (Outcome::from(verdict), (target.view)().report);
     let trouble = if target.monitor.is_some() { status.trouble.clone() } else { report.reason.clone() };
     GateAnswer {
@@ -158,6 +170,7 @@ async fn answer(target: &Shown, timeout: Duration, is_of_fleet: bool) -> GateAns
         verdict,
         reason: trouble.or((verdict == Outcome::Incomplete).then_some(late)),
         verified_through: status.verified.as_ref().map(|mark| Through::of(mark.point.as_ref(), mark.time)),
+        read_in_full: status.read_at,
         qualifiers: report.qualifiers(),
         assumes: report.assumes,
         tables: failed.map(line).collect(),

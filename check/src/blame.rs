@@ -2,7 +2,7 @@
 
 use comparator::{Liveness, Rule};
 use proto::{ErrorKind, Result, Row, Value, lock};
-use replayer::Passed;
+use replayer::{Passed, Witness};
 
 use crate::session::Session;
 use crate::settings::FenceChoice;
@@ -26,7 +26,12 @@ pub async fn may_blame(session: &Session, passed: &Passed, is_known_to_differ: b
 
 /// Looks on the target for the source's recent writes. `None` if none is known.
 async fn liveness(session: &Session) -> Result<Option<Liveness>> {
-    let witnesses = session.replayer.follower.as_ref().map(|follower| follower.witnesses()).unwrap_or_default();
+    let mut witnesses = session.replayer.follower.as_ref().map(|follower| follower.witnesses()).unwrap_or_default();
+    // The target may have had the row, and have lost it since, or its whole table.
+    if witnesses.iter().any(|witness| was_written_on_target(session, witness)) {
+        return Ok(Some(Liveness::Moving));
+    }
+    witnesses.retain(|witness| session.plans.get(&witness.table).is_some());
     let Some(oldest) = witnesses.first().map(|witness| witness.written) else { return Ok(None) };
     let is_recent =
         |written: tokio::time::Instant| written >= oldest || written.elapsed() < 2 * session.settings.max_lag;
@@ -41,6 +46,11 @@ async fn liveness(session: &Session) -> Result<Option<Liveness>> {
         }
     }
     Ok(Some(Liveness::Lacks(oldest.elapsed())))
+}
+
+fn was_written_on_target(session: &Session, Witness { table, key, written }: &Witness) -> bool {
+    let on_target = session.listener.as_ref().ok().zip(session.plans.get(table));
+    on_target.and_then(|(listener, plan)| listener.follower.last_change(&plan.target.table.name, key)) >= Some(*written)
 }
 
 /// Whether the source has the row, and the target has it alike.

@@ -92,7 +92,7 @@ impl Fleet {
         let agent =
             new_agent((&link.source, link.clock.clone().ok()), settings, on_pause(self.observers.clone())).await?;
         let from = match async { link.log.clone()?.read(None, Arc::new(|_| None)).await }.await {
-            Ok(reader) => Some(Resume { bookmark: reader.bookmark(), gtids: String::new() }),
+            Ok(reader) => Some(Resume::at(reader.bookmark())),
             Err(error) if error.kind == ErrorKind::Setup => None,
             Err(error) => return Err(error),
         };
@@ -137,7 +137,9 @@ impl Member {
         settings: &Settings,
         (mut start, follows): (Start, bool),
     ) -> Result<(Arc<Session>, Survey)> {
-        let mut feed = Feed { is_resumed: start.from.is_some() && !follows, follows, ..Feed::default() };
+        let (is_of_changes, is_resumed) =
+            (start.is_of_changes, (start.from.is_some() || start.is_of_changes) && !follows);
+        let mut feed = Feed { is_of_changes, is_resumed, follows, ..Feed::default() };
         let mut prepared = None;
         // Records are of no use to a session that comes long after them, unless its target is as far back.
         let is_in_time = !self.has_joined.swap(true, Relaxed) || matches!(start.own_position, OwnPosition::After(_));
@@ -152,9 +154,9 @@ impl Member {
         }
         if let Some(stored) = &self.fleet.stored {
             // A delayed target is taken where it stands, and that is only known to be after the records.
-            let start_point = Some(stored.header.start.clone()).filter(|_| !link.roles[1].delay.is_zero());
+            let start_point = Some(stored.header.start.clone()).filter(|_| link.roles[1].is_only_delayed());
             (feed.records, feed.start) = (Records::Stored(stored.clone()), start_point);
-            start.from = Some(Resume { bookmark: stored.header.bookmark.clone(), gtids: String::new() });
+            start.from = Some(Resume::at(&stored.header.bookmark));
             start.may_skip = true;
         }
         let mut preflight = Preflight { prepared, ..Preflight::over(link, settings, &start).await? };

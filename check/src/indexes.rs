@@ -140,30 +140,39 @@ pub async fn is_proved_sound(source: &Reader, scan: &Scan, result: &TableResult)
     Ok(matches!(audit(source, &scan.request.view, &read).await?, Audit::Sound))
 }
 
+/// For a table whose indexes are not audited.
+pub fn take_on_trust(plan: &Plan, result: &mut TableResult) {
+    result.assumes.extend((!is_plain(&plan.source) || !is_plain(&plan.target)).then(|| UNPROVED.to_owned()));
+}
+
+/// Ranges of numbers in a clustered index can miss nothing, unless a row is in the wrong partition.
+fn is_plain(view: &View) -> bool {
+    let index = view.table.indexes.iter().find(|index| Some(&index.name) == view.index.as_ref());
+    index.is_none_or(|index| index.is_clustered && !is_collated(view) && view.table.partitions.is_empty())
+}
+
+fn is_collated(view: &View) -> bool {
+    (0..view.key_len).any(|at| view.column(at).collation.is_some() && view.column(at).kind == Some(Kind::Text))
+}
+
 fn is_whole_number(view: &View) -> bool {
     (0..view.key_len).all(|at| view.column(at).kind == Some(Kind::Integer))
 }
 
 async fn audit(side: &Reader, view: &View, read: &Read) -> Result<Audit> {
-    let is_collated =
-        (0..view.key_len).any(|at| view.column(at).collation.is_some() && view.column(at).kind == Some(Kind::Text));
-    let Some(index) = view.table.indexes.iter().find(|index| Some(&index.name) == view.index.as_ref()) else {
+    if is_plain(view) {
         return Ok(Audit::Unneeded);
-    };
-    // Ranges of numbers in a clustered index can miss nothing, unless a row is in the wrong partition. Nor can one
-    // range with no bounds, which is a scan of the table.
-    let is_plain = index.is_clustered && !is_collated && view.table.partitions.is_empty();
+    }
+    // One range with no bounds is a scan of the table.
     let is_scan = |span: &Span| span.lower.is_none() && span.upper.is_none();
     let is_one_page = read.is_ordered || read.rows.is_some_and(|rows| rows == 0);
-    if is_plain
-        || (is_one_page && !read.has_suspects && read.spans.as_ref().is_some_and(|spans| spans.iter().all(is_scan)))
-    {
+    if is_one_page && !read.has_suspects && read.spans.as_ref().is_some_and(|spans| spans.iter().all(is_scan)) {
         return Ok(Audit::Unneeded);
     }
     let audit = async {
         let (_turn, mut snapshot) = side.snapshot().await?;
         let entries = if read.is_affordable { MOST_ROWS } else { SOME_ROWS.min(read.rows.unwrap_or(0)) };
-        if is_collated && snapshot.is_out_of_order(view, entries).await? {
+        if is_collated(view) && snapshot.is_out_of_order(view, entries).await? {
             return Ok(Audit::Broken("is not in the order of its collation".into()));
         }
         if is_whole_number(view) && read.has_differences && snapshot.is_out_of_order(view, entries).await? {

@@ -1,12 +1,15 @@
 //! Where a check's results go, and what a later one takes from there.
 
-use proto::{ChunkResult, Plan, Result, RowDiff, Span, TableName};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use proto::{ChunkResult, Key, Plan, Result, RowDiff, Span, TableName, Verdict};
 use reader::Spool;
 
 use crate::outcome::TableResult;
 
 /// What an earlier run leaves to do of a table.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Resumption {
     /// Of the plan that the rest refers to.
     pub fingerprint: u64,
@@ -15,6 +18,35 @@ pub struct Resumption {
     /// To be read again, whole.
     pub again: Vec<Span>,
     pub uncut: Vec<Span>,
+    /// To be read by key. Some may come twice.
+    pub keys: Arc<Spool<Key>>,
+    /// The logs vouch for the rows that none of this names, which were last read at this time.
+    pub read_at: Option<Timestamp>,
+}
+
+impl Resumption {
+    /// The consistent ones of `chunks` stand, and the others are to be read again.
+    pub fn of(fingerprint: u64, chunks: &[ChunkResult], uncut: &[Span]) -> Result<Self> {
+        let (mut from, mut keys) = (Self { fingerprint, ..Self::default() }, Spool::default());
+        for chunk in chunks {
+            from.read_at = from.read_at.or(chunk.read_at);
+            match chunk.verdict() {
+                Verdict::Consistent => from.kept.push(chunk.clone()),
+                // It is still to be sampled, or shared among parts.
+                _ if chunk.is_uncut => from.uncut.push(chunk.span.clone()),
+                _ if chunk.keys.is_empty() => from.again.push(chunk.span.clone()),
+                _ => chunk.keys.iter().try_for_each(|key| keys.push(key))?,
+            }
+        }
+        from.uncut.extend_from_slice(uncut);
+        Ok(Self { keys: Arc::new(keys), ..from })
+    }
+
+    /// Whether it leaves no more than a part of the table to read.
+    pub(crate) fn serves(&self, plan: &Plan) -> bool {
+        let is_whole = self.again.iter().chain(&self.uncut).any(|span| *span == Span::default());
+        self.fingerprint == plan.fingerprint() && !is_whole
+    }
 }
 
 /// Keeps a run's results as they come. An error from it ends the run.

@@ -39,11 +39,10 @@ impl Entries {
     /// For the built-in check, this is the first write that goes into a log.
     pub async fn open(
         builtin: Option<(Arc<dyn Ledger>, Arc<Follower>)>,
-        settings: &Settings,
+        (settings, scope): (&Settings, &str),
         retry: &Retry,
         clock: &Arc<SharedClock>,
     ) -> Result<Self> {
-        let scope = settings.scope.name();
         let scope = settings.part.map_or_else(|| scope.to_owned(), |part| format!("{scope}, part {part}"));
         let mut entries =
             Self { builtin: None, run: settings.run.clone(), scope, retry: retry.clone(), clock: clock.clone() };

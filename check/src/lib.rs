@@ -1,7 +1,8 @@
 //! Wires one agent, a replayer for each target, and the comparator into a check. docs/architecture.md is the map.
 //!
 //! `fleet` opens a `Session` for each target. The `driver` works off what is owed on each of its tables, once for
-//! `check` and for ever for `watch`. `table` takes ranges to their verdicts, and `rows` single rows.
+//! `check` and for ever for `watch`. `table` takes ranges to their verdicts, and `rows` single rows. `past` reads
+//! the logs from before the session, for `--since` and for the causes of differences.
 
 mod blame;
 mod counters;
@@ -15,6 +16,7 @@ mod ledger;
 mod once;
 mod outcome;
 mod passes;
+mod past;
 mod plans;
 mod preflight;
 mod recording;
@@ -35,7 +37,8 @@ pub use journal::{Journal, Resumption};
 pub use once::{CaughtUp, pass};
 pub use outcome::{Context, Observer, TableResult};
 pub use passes::{Begun, Host, check};
-pub use preflight::{Decision, OwnPosition, Preflight, Start};
+pub use past::{Anchor, Baseline, Known};
+pub use preflight::{Decision, Listening, OwnPosition, Preflight, Start};
 pub use reader::{Limits, Pause, Schedule, Spool};
 pub use recording::{await_run, record_run};
 pub use session::Session;

@@ -109,7 +109,7 @@ impl Pass {
                 self.driver.most_readings().saturating_sub(self.driver.tables.len())
             };
             jobs.by_ref().take(room).for_each(|job| self.driver.add(job.clone(), from.remove(&job.name)));
-            self.driver.round(Aim { from: None, asked: None, resweep: None }).await?;
+            self.driver.round(Aim::default()).await?;
             let has_ended_any = !self.driver.finished.is_empty();
             if self.take_results().await?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -171,13 +171,13 @@ impl Pass {
     async fn verify_from(&mut self, asked: Instant) -> Result<ControlFlow<(), Option<Point>>> {
         let (mut failures, mut first) = (0, None);
         loop {
-            let aim = Aim { from: Some((Instant::now(), Timestamp::now())), asked: Some(asked), resweep: None };
+            let aim = Aim { from: Some((Instant::now(), Timestamp::now())), asked: Some(asked), ..Aim::default() };
             if let Err(error) = self.driver.round(aim).await {
                 self.driver.session.retry.back_off(error, &mut failures).await?;
                 continue;
             }
             let point = first
-                .get_or_insert_with(|| self.driver.bookmark.as_ref().and_then(|(_, mark)| mark.point.clone()))
+                .get_or_insert_with(|| self.driver.bookmarks.as_ref().and_then(|last| last.mark.point.clone()))
                 .clone();
             let mut flow = self.take_results().await?;
             let is_done =
@@ -198,7 +198,7 @@ impl Pass {
     /// Hands the readings that have ended to the journal.
     async fn take_results(&mut self) -> Result<ControlFlow<()>> {
         let session = self.driver.session.clone();
-        for Finished { job, is_sweep, outcome } in std::mem::take(&mut self.driver.finished) {
+        for Finished { job, is_sweep, outcome, .. } in std::mem::take(&mut self.driver.finished) {
             let flow = match outcome {
                 None => {
                     self.driver.tables.remove(&job.name);
@@ -272,7 +272,7 @@ fn withdraw(journal: &dyn Journal, reported: &Reported, table: &TableName) -> Re
 /// The selected tables that there are now, beyond those that were planned.
 async fn new_jobs(session: &Session, planned: &HashSet<TableName>) -> Result<Vec<Job>> {
     let find = || async {
-        let position = session.replayer.catch_up().await?.position();
+        let (_, position) = session.catch_up().await?;
         let mut jobs = structure::survey(session).await?.jobs;
         jobs.retain(|job| !planned.contains(&job.name));
         for job in &jobs {

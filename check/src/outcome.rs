@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engines::Identity;
+use jiff::Timestamp;
 use proto::{Checksum, ChunkResult, Counts, Error, Plan, Point, RowDiff, StructureDiff, TableName, Verdict};
 use reader::{OnPause, Pause};
 
@@ -88,6 +89,11 @@ impl TableResult {
     pub fn reason(&self) -> Option<&str> {
         let of_chunks = || self.chunks.iter().find_map(|chunk| chunk.reason.as_deref());
         self.undecided.as_deref().or(self.skipped.as_deref()).or_else(of_chunks).or(self.defect.as_deref())
+    }
+
+    /// When all its rows were last read, if this reading was only of what has changed since.
+    pub fn read_at(&self) -> Option<Timestamp> {
+        self.chunks.iter().find_map(|chunk| chunk.read_at)
     }
 
     pub fn counts(&self) -> Counts {

@@ -5,12 +5,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use engines::Resume;
-use proto::{ErrorKind, Result, TableName};
+use proto::{Cause, ErrorKind, Result, Span, TableName};
+use tokio::time::Instant;
 
+use crate::facts;
 use crate::fleet::Member;
 use crate::journal::{Journal, Resumption};
 use crate::once::{CaughtUp, pass};
-use crate::preflight::{OwnPosition, Start};
+use crate::past::Baseline;
+use crate::past::causes::Collector;
+use crate::past::since::{self, Narrowed};
+use crate::preflight::{Listening, OwnPosition, Start};
 use crate::retry::pause_after;
 use crate::session::Session;
 use crate::settings::{Scope, Settings};
@@ -36,22 +41,36 @@ pub trait Host: Send + Sync {
 
     /// As `begin`, for just the tables that the last pass left undecided. All else stays as it is.
     fn reopen(&self, session: &Arc<Session>, survey: &mut Survey) -> Begun;
+
+    /// The run that `--since` goes on from.
+    fn baseline(&self) -> Option<&Baseline>;
+
+    /// For the report of the pass that has just begun.
+    fn remark(&self, notes: Vec<String>, assumes: Vec<String>);
+
+    /// For each of the table's listed rows, in the order of their keys.
+    fn explain(&self, table: &TableName, causes: Vec<Option<Cause>>);
 }
 
 /// The host closes the last session that it was given.
 pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> Result<Option<CaughtUp>> {
     let (mut failures, mut last, mut is_void) = (0, None::<Arc<Session>>, false);
+    let (journal, began, mut bookmarks) = (Collector::new(host.journal()), Instant::now(), None);
     let caught_up = loop {
         let mut has_begun = false;
         let attempt = async {
-            let from = host.bookmark().filter(|_| !is_void).map(|bookmark| Resume { bookmark, gtids: String::new() });
-            let start = Start { from, may_skip: true, own_position: OwnPosition::IfFailed };
+            let from = host.bookmark().filter(|_| !is_void).map(Resume::at);
+            let (own_position, target_log) = (OwnPosition::IfFailed, Listening::Bookmark);
+            let start =
+                Start { from, may_skip: true, own_position, target_log, is_of_changes: host.baseline().is_some() };
             let follows = settings.catch_up.is_some() && !matches!(settings.scope, Scope::Sample(_));
             let (session, mut survey) = member.open(member.link(&settings).await?, &settings, (start, follows)).await?;
             let Begun { mut from, is_whole } = host.begin(&session, &mut survey, is_void)?;
             if session.has_gap {
                 // A row may have moved from what is left of a table into what has been read.
-                from.retain(|_, from| from.again.is_empty() && from.uncut.is_empty() || from.kept.is_empty());
+                from.retain(|_, from| {
+                    from.keys.is_empty() && (from.again.is_empty() && from.uncut.is_empty() || from.kept.is_empty())
+                });
             }
             let log =
                 session.link.log.as_ref().ok().filter(|_| session.context.reads_log && !session.context.is_behind);
@@ -59,7 +78,8 @@ pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> 
                 settings.catch_up.zip(log).filter(|_| follows && is_whole).map(|(limit, log)| limit + log.delay());
             // What changes in the rows that are read would no longer be known after a gap.
             (last, has_begun, is_void) = (Some(session.clone()), true, catch_up.is_some());
-            pass(&session, survey, (from, catch_up), host.journal()).await
+            bookmarks = narrow(&session, &survey, host, &mut from).await?;
+            pass(&session, survey, (from, catch_up), journal.clone()).await
         };
         let error = match attempt.await {
             Ok(caught_up) => break caught_up,
@@ -76,22 +96,46 @@ pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> 
         tokio::time::sleep(pause_after(failures)).await;
         failures += 1;
     };
-    if let Some((session, timeout)) =
-        last.and_then(|session| Some((session.clone(), session.replayer.fence.timeout()?)))
-    {
+    let Some(mut session) = last else { return Ok(caught_up) };
+    if let Some(timeout) = session.replayer.fence.timeout() {
         settings.allow_for_changes();
         // Its tables are undecided with this pass or without.
-        if let Err(error) = own_position(member, (&settings, &session), host, timeout.message).await {
+        if let Err(error) = own_position(member, (&settings, &mut session), (host, &journal), timeout.message).await {
             tracing::warn!(target = settings.target_name, %error, "the target could not be checked as of its own position");
         }
     }
+    let causes = journal.explain(&session, bookmarks.as_ref(), began.elapsed()).await;
+    causes.into_iter().for_each(|(table, causes)| host.explain(&table, causes));
     Ok(caught_up)
 }
 
+/// Adds to `from` what `--since` leaves of the other tables. Returns the bookmarks that the logs have been read from.
+async fn narrow(
+    session: &Session,
+    survey: &Survey,
+    host: &dyn Host,
+    from: &mut HashMap<TableName, Resumption>,
+) -> Result<Option<[String; 2]>> {
+    let is_open = |table: &TableName| from.get(table).is_none_or(|from| from.uncut.contains(&Span::default()));
+    let narrowed = match host.baseline() {
+        Some(baseline) => since::narrow(session, survey, baseline, is_open).await?,
+        None => Narrowed::default(),
+    };
+    from.extend(narrowed.from);
+    let of_target = session.link.target_log.clone().map(|log| log.assumes);
+    let assumes = match from.values().any(|from| from.read_at.is_some()) {
+        true => facts::assumptions_of_logs(&session.link, &session.settings, of_target),
+        false => Vec::new(),
+    };
+    host.remark(narrowed.notes, assumes);
+    Ok(narrowed.bookmarks)
+}
+
+/// Its session takes the place of `last`.
 async fn own_position(
     member: &Member,
-    (settings, last): (&Settings, &Session),
-    host: &dyn Host,
+    (settings, last): (&Settings, &mut Arc<Session>),
+    (host, journal): (&dyn Host, &Arc<Collector>),
     why: String,
 ) -> Result<()> {
     let Ok(replica) = last.link.replica.as_ref().map(Arc::clone) else { return Ok(()) };
@@ -106,8 +150,8 @@ async fn own_position(
         session.close().await;
         return Ok(());
     }
-    last.close().await;
+    std::mem::replace(last, session.clone()).close().await;
     let Begun { from, .. } = host.reopen(&session, &mut survey);
     let survey = Survey { jobs: survey.jobs, ..Survey::default() };
-    pass(&session, survey, (from, None), host.journal()).await.map(drop)
+    pass(&session, survey, (from, None), journal.clone()).await.map(drop)
 }

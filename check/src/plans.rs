@@ -1,4 +1,4 @@
-//! Each table's current plan, which is also the one that the follower decodes its changes by.
+//! Each table's current plan, which is also the one that both logs' changes are decoded by.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -6,27 +6,38 @@ use std::sync::{Arc, Mutex};
 use proto::{Plan, Position, TableName, lock};
 use replayer::Follower;
 
+/// A position in the source's log and one in the target's, up to which a reading of the catalogs has all DDL.
+pub type PlannedAt = [Position; 2];
+
 pub struct Plans {
     current: Mutex<HashMap<TableName, Arc<Plan>>>,
-    follower: Option<Arc<Follower>>,
+    /// Of the source's log, and of the target's.
+    followers: [Option<Arc<Follower>>; 2],
 }
 
 impl Plans {
-    pub fn new(follower: Option<Arc<Follower>>) -> Self {
-        Self { current: Mutex::default(), follower }
+    pub fn new(followers: [Option<Arc<Follower>>; 2]) -> Self {
+        Self { current: Mutex::default(), followers }
     }
 
     pub fn get(&self, table: &TableName) -> Option<Arc<Plan>> {
         lock(&self.current).get(table).cloned()
     }
 
-    pub fn adopt(&self, plan: &Arc<Plan>, planned_at: Position) {
+    pub fn adopt(&self, plan: &Arc<Plan>, planned_at: PlannedAt) {
         lock(&self.current).insert(plan.name().clone(), plan.clone());
-        self.follower.iter().for_each(|follower| follower.follow(&plan.source, planned_at));
+        for ((follower, view), at) in self.followers.iter().zip([&plan.source, &plan.target]).zip(planned_at) {
+            follower.iter().for_each(|follower| follower.follow(view, at));
+        }
     }
 
     pub fn forget(&self, table: &TableName) {
-        lock(&self.current).remove(table);
-        self.follower.iter().for_each(|follower| follower.unfollow(table));
+        let mut current = lock(&self.current);
+        let (Some(plan), [of_source, of_target]) = (current.remove(table), &self.followers) else { return };
+        of_source.iter().for_each(|follower| follower.unfollow(table));
+        // Several shards may go to one table.
+        let is_unused =
+            |_: &&Arc<Follower>| current.values().all(|other| other.target.table.name != plan.target.table.name);
+        of_target.iter().filter(is_unused).for_each(|follower| follower.unfollow(&plan.target.table.name));
     }
 }

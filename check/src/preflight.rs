@@ -1,25 +1,42 @@
 //! Chooses the method from what the servers offer. Writes nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use comparator::Selection;
 use engines::{Ledger, Link, Progress, Resume};
 use proto::{Error, ErrorKind, Position, Result};
-use replayer::{Behind, Follower};
+use replayer::{Behind, Follower, Listener};
 
 use crate::facts::{self, Fact, Standing};
 use crate::repair::footing::Footing;
 use crate::settings::{FenceChoice, Method, Settings};
 use crate::survey::{Survey, survey};
 
-/// Where the source's log is to be read from.
+const BOOKMARK_LIMIT: Duration = Duration::from_secs(5);
+
+/// Where the logs are to be read from.
 #[derive(Clone, Debug, Default)]
 pub struct Start {
-    /// By default, its end.
+    /// The source's. By default, its end.
     pub from: Option<Resume>,
     /// If the log no longer reaches back that far, it is read from its end. Otherwise that is `ErrorKind::Gap`.
     pub may_skip: bool,
     pub own_position: OwnPosition,
+    pub target_log: Listening,
+    /// Only what has changed since an earlier run may be read.
+    pub is_of_changes: bool,
+}
+
+/// What is to be done with the target's own log.
+#[derive(Clone, Debug, Default)]
+pub enum Listening {
+    #[default]
+    No,
+    /// Only its place is noted, for a later `--since`.
+    Bookmark,
+    /// By default, from its end.
+    From(Option<Resume>),
 }
 
 /// When a replica that is behind is checked where it stands, and not waited for.
@@ -41,6 +58,10 @@ pub struct Preflight {
     pub link: Link,
     /// Or why the log cannot be read.
     pub follower: Result<Arc<Follower>>,
+    /// Or why the target's log is not read.
+    pub listener: Result<Listener>,
+    /// Where the target's log stood, or why that is not known. All before it is visible.
+    pub(crate) target_bookmark: Result<String>,
     pub survey: Survey,
     pub(crate) selection: Selection,
     /// With the position from which the follower has every change.
@@ -86,9 +107,14 @@ impl Preflight {
         if let Some(error) = follower.as_ref().err().filter(|error| error.kind != ErrorKind::Setup) {
             return Err(error.clone());
         }
+        let (listener, target_bookmark) = match &follower {
+            Ok(_) => listen(&link, settings, &start.target_log).await?,
+            Err(why) => (Err(why.clone()), Err(why.clone())),
+        };
         let survey = survey(settings, &selection, &link, settings.names_must_match).await?;
         let behind = behind.filter(|_| follower.is_ok());
-        Ok(Self { settings: settings.clone(), link, follower, survey, selection, behind, has_gap, prepared: None })
+        let (settings, prepared) = (settings.clone(), None);
+        Ok(Self { settings, link, follower, listener, target_bookmark, survey, selection, behind, has_gap, prepared })
     }
 
     /// Fails, with the remedy, if the built-in check cannot run here without harm.
@@ -159,7 +185,28 @@ async fn open_log(link: &Link, settings: &Settings, from: Option<&Resume>) -> Re
     if settings.rechecks == 0 && !log.delay().is_zero() {
         return Err(ErrorKind::Setup.because("it is slow to come, and --rechecks 0 asks for no waiting"));
     }
-    Follower::open(log.clone(), from, settings.max_lag.max(log.delay())).await
+    Follower::open(("source", log.clone()), from, settings.max_lag.max(log.delay())).await
+}
+
+async fn listen(link: &Link, settings: &Settings, wanted: &Listening) -> Result<(Result<Listener>, Result<String>)> {
+    let unwanted = ErrorKind::Setup.because("it was not asked for");
+    let open = async |from| Listener::open(link.target_log.clone()?, from, settings.max_lag).await;
+    match wanted {
+        Listening::No => Ok((Err(unwanted.clone()), Err(unwanted))),
+        Listening::From(from) => match open(from.as_ref()).await {
+            Err(error) if error.kind != ErrorKind::Setup => Err(error),
+            listener => Ok((listener, Err(unwanted))),
+        },
+        // This run's verdict does not need it, so no failure ends the run.
+        Listening::Bookmark => {
+            let bookmark = tokio::time::timeout(BOOKMARK_LIMIT, async {
+                let listener = open(None).await?;
+                listener.await_visible().await.map(|_| listener.follower.bookmark())
+            });
+            let silent = |_| Err(ErrorKind::Lag.because("target: it did not tell where its log stood"));
+            Ok((Err(unwanted), bookmark.await.unwrap_or_else(silent)))
+        }
+    }
 }
 
 /// `None` unless the target is behind in the way that `when` names, and the source's log reaches back to it.

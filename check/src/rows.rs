@@ -241,10 +241,14 @@ async fn judge_behind(session: &Session, behind: &Behind, plan: &Plan, keys: Vec
     session.guard.roles(&session.link).await?;
     let findings = comparator::judge_rewound(&plan.source, &keys, [&source.value, &target.value], &pending);
     let is_exact = behind.applied.is_still && !plan.target.table.lacks_snapshots;
+    let why = match plan.target.table.lacks_snapshots {
+        true => format!("{}. With no transactions, this table may hold half of a statement", behind.why),
+        false => behind.why.clone(),
+    };
     let verdict = |(key, finding): (Key, Finding)| {
         let verdict =
             RowVerdict::of(&session.settings.rule(), &finding).filter(|_| is_exact || !pending.contains_key(&key));
-        (key, verdict.unwrap_or_else(|| RowVerdict::Undecided(behind.why.clone())))
+        (key, verdict.unwrap_or_else(|| RowVerdict::Undecided(why.clone())))
     };
     Ok(keys.into_iter().zip(findings).map(verdict).collect())
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use agent::{Agent, SharedClock};
 use comparator::Selection;
 use engines::{Clock, Database, Link};
-use proto::{ErrorKind, Point, Position, Result};
+use futures_util::future::OptionFuture;
+use proto::{ErrorKind, Point, Result};
 use reader::{OnPause, Reader, Throttle};
-use replayer::{Fence, FenceKind, Replayer};
+use replayer::{Fence, FenceKind, Listener, Passed, Replayer};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -17,7 +18,7 @@ use crate::guard::Guard;
 use crate::indexes::Indexes;
 use crate::ledger::Entries;
 use crate::outcome::{Context, Observer, on_pause};
-use crate::plans::Plans;
+use crate::plans::{PlannedAt, Plans};
 use crate::preflight::Preflight;
 use crate::retry::Retry;
 use crate::settings::{FenceChoice, Settings};
@@ -39,6 +40,10 @@ pub struct Session {
     pub has_gap: bool,
     /// Where the follower began.
     pub bookmark: Option<String>,
+    /// Where the target's log stood before any row was read, or why that is not known.
+    pub(crate) target_bookmark: Result<String>,
+    /// Or why the target's log is not followed.
+    pub(crate) listener: Result<Listener>,
     pub(crate) agent: Arc<Agent>,
     pub(crate) supply: Supply,
     pub(crate) replayer: Replayer,
@@ -75,8 +80,9 @@ pub(crate) struct Feed {
     pub records: Records,
     /// No record is older, if that is not now.
     pub start: Option<Point>,
-    /// The log is read from where an earlier reading of the tables began.
+    /// An earlier reading vouches for some rows, so key moves are kept from the follower's first event on.
     pub is_resumed: bool,
+    pub is_of_changes: bool,
     /// Every changed key is to be verified.
     pub follows: bool,
 }
@@ -114,8 +120,9 @@ impl Session {
         if let (Some(ledger), None) = (&decision.ledger, &preflight.prepared) {
             ledger.prepare().await?;
         }
-        let ledger =
-            Entries::open(decision.ledger.clone().zip(follower.clone()), settings, &retry, &agent.clock).await?;
+        let (builtin, scope) = (decision.ledger.clone().zip(follower.clone()), settings.scope.name());
+        let scope = if feed.is_of_changes { "changes" } else { scope };
+        let ledger = Entries::open(builtin, (settings, scope), &retry, &agent.clock).await?;
         let choice = preflight.fence(&decision).await?;
         let fence = match (choice, &link.replica, &decision.ledger, &preflight.behind) {
             (_, Ok(replica), _, Some((behind, _))) => FenceKind::Behind(replica.clone(), behind.clone()),
@@ -136,11 +143,11 @@ impl Session {
             reads_log: follower.is_some(),
         };
         let reader = Reader::new(&link.target, throttle, settings.threads);
-        let Preflight { settings, link, survey, selection, behind, has_gap, .. } = preflight;
+        let Preflight { settings, link, listener, target_bookmark, survey, selection, behind, has_gap, .. } = preflight;
         let session = Self {
             supply: Supply::new(feed.records, behind.map(|(_, position)| position)),
             bookmark: follower.as_ref().filter(|_| !context.is_behind).map(|follower| follower.bookmark()),
-            plans: Plans::new(follower.clone()),
+            plans: Plans::new([follower.clone(), listener.as_ref().ok().map(|listener| listener.follower.clone())]),
             slots: Slots::new(
                 &settings,
                 follower.is_some() && link.log.as_ref().is_ok_and(|log| !log.delay().is_zero()),
@@ -153,6 +160,8 @@ impl Session {
             link,
             context,
             has_gap,
+            target_bookmark,
+            listener,
             agent,
             selection,
             ledger,
@@ -173,6 +182,21 @@ impl Session {
         if self.lends_source { self.link.target.close().await } else { self.link.close().await }
     }
 
+    /// Waits until the windows have all that either side has logged by now.
+    pub(crate) async fn follow_to_end(&self) -> Result<()> {
+        let of_target = OptionFuture::from(self.listener.as_ref().ok().map(Listener::follow_to_end));
+        let (source, target) = tokio::join!(self.replayer.follow_to_end(), of_target);
+        source.and(target.unwrap_or(Ok(())))
+    }
+
+    /// Waits until the target has applied and shows all that it should by now, as before reading the catalogs.
+    pub(crate) async fn catch_up(&self) -> Result<(Passed, PlannedAt)> {
+        let passed = self.replayer.catch_up().await?;
+        let on_target = OptionFuture::from(self.listener.as_ref().ok().map(Listener::await_visible)).await;
+        let planned_at = [passed.position(), on_target.transpose()?.unwrap_or_default()];
+        Ok((passed, planned_at))
+    }
+
     /// The connection to the source, unless other sessions read through it.
     pub(crate) fn own_source(&self) -> Option<Arc<dyn Database>> {
         (!self.lends_source).then(|| self.link.source.clone())
@@ -181,7 +205,7 @@ impl Session {
     async fn start_following(&self, survey: &Survey, is_resumed: bool, follows: bool) -> Result<()> {
         let follower = self.replayer.follower.as_ref();
         for plan in survey.jobs.iter().filter_map(|job| job.plan.as_ref().ok()) {
-            self.plans.adopt(plan, Position::default());
+            self.plans.adopt(plan, PlannedAt::default());
             self.supply.open(follower, plan.name(), is_resumed, follows);
         }
         let Some(follower) = follower else { return Ok(()) };

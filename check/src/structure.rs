@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::blame::may_blame;
 use crate::outcome::TableResult;
+use crate::plans::PlannedAt;
 use crate::retry::is_fatal;
 use crate::session::Session;
 use crate::survey::{self, Job, Survey};
@@ -32,19 +33,19 @@ pub async fn describe(session: &Session, old: &Job, definitions: bool) -> Result
 
 /// Like `describe`, behind the fence, and makes the new plan current.
 pub async fn replan(session: &Session, old: &Job) -> Result<(Option<Job>, Passed)> {
-    let passed = session.replayer.catch_up().await?;
+    let (passed, planned_at) = session.catch_up().await?;
     let job = describe(session, old, session.settings.structure).await?;
-    switch_to(session, &old.name, job.as_ref(), passed.position()).await?;
+    switch_to(session, &old.name, job.as_ref(), planned_at).await?;
     Ok((job, passed))
 }
 
-pub async fn switch_to(session: &Session, name: &TableName, job: Option<&Job>, planned_at: Position) -> Result<()> {
+pub async fn switch_to(session: &Session, name: &TableName, job: Option<&Job>, planned_at: PlannedAt) -> Result<()> {
     match job.and_then(|job| job.plan.as_ref().ok()) {
         Some(plan) => session.plans.adopt(plan, planned_at),
         None => session.plans.forget(name),
     }
     // Whatever was decoded with the old plan must be through before a window opens.
-    session.replayer.follow_to_end().await
+    session.follow_to_end().await
 }
 
 /// Whether the follower has seen DDL on the table at all.
@@ -53,17 +54,26 @@ pub fn was_altered(session: &Session, table: &TableName) -> bool {
     session.replayer.follower.as_ref().is_some_and(|follower| follower.altered_since(Position::default(), covers))
 }
 
-/// Whether the log has shown DDL after `position` on anything that the options select.
-pub fn is_any_altered_since(session: &Session, position: Position) -> bool {
-    let is_read = |database: &str| database != LEDGER_DATABASE && session.selection.reads_on_source(database);
-    let matters = |affected: &Affected| match affected {
+/// Whether a log has shown DDL since then on anything that the options select.
+pub fn is_any_altered_since(session: &Session, [on_source, on_target]: PlannedAt) -> bool {
+    let selection = &session.selection;
+    let of_source = |affected: &Affected| {
+        touches(affected, |database| selection.reads_on_source(database), |name| selection.includes(name))
+    };
+    let of_target = |affected: &Affected| {
+        touches(affected, |database| selection.reads_on_target(database), |name| selection.source_name(name).is_some())
+    };
+    session.replayer.follower.as_ref().is_some_and(|follower| follower.altered_since(on_source, of_source))
+        || session.listener.as_ref().is_ok_and(|listener| listener.follower.altered_since(on_target, of_target))
+}
+
+fn touches(affected: &Affected, is_read: impl Fn(&str) -> bool, is_selected: impl Fn(&TableName) -> bool) -> bool {
+    let is_read = |database: &str| database != LEDGER_DATABASE && is_read(database);
+    match affected {
         Affected::All => true,
         Affected::Database(database) => is_read(database),
-        Affected::Tables(tables) => {
-            tables.iter().any(|name| is_read(&name.database) && session.selection.includes(name))
-        }
-    };
-    session.replayer.follower.as_ref().is_some_and(|follower| follower.altered_since(position, matters))
+        Affected::Tables(tables) => tables.iter().any(|name| is_read(&name.database) && is_selected(name)),
+    }
 }
 
 /// The job with the differences in structure that have outlasted any DDL on its way to either side.

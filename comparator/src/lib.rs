@@ -4,8 +4,10 @@
 //! - `carry`: whether the quiet rows of a chunk agree
 //! - `writes`, `judge`, `copies` and `rewind`: which versions of a row a target may rightly hold
 //! - `rule` and `suspect`: when a difference counts, and when to give up
+//! - `cause`: which logged write explains it
 
 mod carry;
+mod cause;
 mod copies;
 mod history;
 mod judge;
@@ -24,6 +26,7 @@ mod suspect;
 mod writes;
 
 pub use carry::{HotRow, Slice, carry};
+pub use cause::{Evidence, Origins};
 pub use copies::{Copies, Tallies};
 pub use judge::{Finding, Reading, judge};
 #[cfg(feature = "mutations")]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use proto::{
-    Advance, Catalog, Cell, Checksum, Event, Key, Plan, Point, Position, Result, Row, Span, Step, TableName, Value,
-    View,
+    Advance, Catalog, Cell, Checksum, Event, Key, Plan, Point, Position, Result, Row, Span, Stamp, Step, TableName,
+    Value, View,
 };
 
 use crate::{Identity, Role, ScriptTarget};
@@ -273,6 +273,12 @@ pub struct Resume {
     pub gtids: String,
 }
 
+impl Resume {
+    pub fn at(bookmark: impl Into<String>) -> Self {
+        Self { bookmark: bookmark.into(), gtids: String::new() }
+    }
+}
+
 #[async_trait]
 pub trait ChangeLog: Send + Sync {
     /// Starts at the log's end, or where an earlier reader stopped: `ErrorKind::Gap` if that place is gone.
@@ -281,6 +287,16 @@ pub trait ChangeLog: Send + Sync {
     /// A place at least this far back, if the log can be read from a time.
     async fn rewind(&self, _by: Duration) -> Result<Option<Resume>> {
         Ok(None)
+    }
+
+    /// A place from which it takes about `bytes` to read to the end, at most.
+    async fn recent(&self, _bytes: u64) -> Result<Option<Resume>> {
+        Ok(None)
+    }
+
+    /// What a `Stamp` has as its origin if the transaction is this server's own.
+    fn origin(&self) -> Option<String> {
+        None
     }
 
     /// How long a healthy log may take to reach the clock's `end`, if that is more than a moment.
@@ -308,6 +324,8 @@ pub trait ChangeLog: Send + Sync {
 #[derive(Debug, Default)]
 pub struct Batch {
     pub events: Vec<(Position, Event)>,
+    /// One for each event, after `LogReader::keep_stamps`.
+    pub stamps: Vec<Stamp>,
     /// Nothing at or before this is still to come.
     pub position: Position,
     /// Between transactions, at or before `position`. Reading from it again repeats no event's position
@@ -320,6 +338,9 @@ pub trait LogReader: Send {
     /// Returns within seconds, also when nothing is written. A change that cannot be decoded is an
     /// `Event::Opaque`, never left out.
     async fn next(&mut self) -> Result<Batch>;
+
+    /// Must come before the first batch.
+    fn keep_stamps(&mut self);
 
     /// As in a `Batch`, for where it stands before the first.
     fn bookmark(&self) -> String;

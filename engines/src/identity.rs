@@ -61,3 +61,10 @@ pub struct Role {
     /// Why it takes no repair, and the remedy.
     pub read_only: Option<String>,
 }
+
+impl Role {
+    /// It is behind on purpose, and goes on applying.
+    pub fn is_only_delayed(&self) -> bool {
+        !self.delay.is_zero() && self.stopped.is_none()
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use proto::{Point, Result};
+use proto::{Error, Point, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{ChangeLog, Clock, Database, Ledger, Records, Relay, Resume, Role};
@@ -131,6 +131,25 @@ pub struct Origin {
     pub records: Arc<dyn Records>,
 }
 
+/// The target's own log, which has the writes that the source's cannot.
+#[derive(Clone)]
+pub struct TargetLog {
+    pub clock: Arc<dyn Clock>,
+    pub log: Arc<dyn ChangeLog>,
+    /// As `ChangeLog::assumptions`.
+    pub assumes: Vec<String>,
+}
+
+impl TargetLog {
+    /// Logs and clocks speak of the source.
+    pub fn own_error(error: Error) -> Error {
+        error
+            .message
+            .strip_prefix("source: ")
+            .map_or(error.clone(), |rest| error.kind.because(format!("target: {rest}")))
+    }
+}
+
 /// The two servers, and what they offer together. Each `Err` says what is lacking, and the remedy.
 pub struct Link {
     pub source: Arc<dyn Database>,
@@ -139,6 +158,7 @@ pub struct Link {
     pub roles: [Role; 2],
     pub clock: Result<Arc<dyn Clock>>,
     pub log: Result<Arc<dyn ChangeLog>>,
+    pub target_log: Result<TargetLog>,
     pub replica: Result<Arc<dyn Replica>>,
     pub leads: Vec<Arc<dyn Lead>>,
     pub backflow: Backflow,

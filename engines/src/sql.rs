@@ -11,7 +11,7 @@ pub use session::{After, LEASE_LIMIT, Limit, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};
 pub use trigger::effect;
 
-use crate::{Backflow, ChangeLog, Clock, Database, Lead, Link, Role};
+use crate::{Backflow, ChangeLog, Clock, Database, Lead, Link, Role, TargetLog};
 
 /// What a source offers whatever the target is.
 pub struct Source {
@@ -26,6 +26,7 @@ pub struct Source {
 pub struct Target {
     pub database: Arc<dyn Database>,
     pub role: Role,
+    pub log: Result<TargetLog>,
 }
 
 impl Source {
@@ -38,6 +39,7 @@ impl Source {
             roles: [self.role, target.role],
             clock: self.clock,
             log: self.log,
+            target_log: target.log,
             replica: Err(lacks("the target is of another engine, and does not tell how far it has come")),
             leads: self.leads,
             ledger: Err(lacks(

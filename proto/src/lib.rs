@@ -1,6 +1,7 @@
 //! The vocabulary that every other crate shares. No I/O.
 
 mod catalog;
+mod cause;
 mod change;
 mod checksum;
 mod diff_kind;
@@ -17,6 +18,7 @@ pub use catalog::{
     Advance, Catalog, Column, Counter, Definition, Effect, Index, IndexPart, Object, Table, TableName, Trigger,
     Withheld,
 };
+pub use cause::{Cause, CauseKind, Stamp};
 pub use change::{Affected, Cell, Change, Event, Point, Position};
 pub use checksum::{Checksum, Fold, HashAt, Hashing, RowHasher};
 pub use diff_kind::DiffKind;

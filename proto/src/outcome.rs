@@ -195,6 +195,15 @@ pub struct ChunkResult {
     /// It was read on a target that has not caught up, so it is undecided even with no difference.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_behind: bool,
+    /// It stands for rows that were read by key, anywhere in the table.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_scattered: bool,
+    /// Those of them that are not right. If it has none and is not consistent, only the whole table holds them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<Key>,
+    /// Only what changed was read, and the table's other rows last at this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_at: Option<jiff::Timestamp>,
     /// Why the chunk, or some of its rows, got no verdict.
     pub reason: Option<String>,
 }

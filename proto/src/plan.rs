@@ -153,6 +153,15 @@ impl Plan {
             && self.source.column(0).order.as_deref() == Some("number")
     }
 
+    /// Equal for two plans if a verdict by one is a verdict by the other.
+    pub fn meaning(&self) -> u64 {
+        let fields = |view: &View| {
+            view.fields.iter().map(|field| (field.column, field.kind, field.leniency.clone())).collect::<Vec<_>>()
+        };
+        let all = serde_json::json!([self.fingerprint(), fields(&self.source), fields(&self.target)]);
+        RowHasher::hash([&Value::Text(all.to_string())], 0)
+    }
+
     /// Equal for two plans if the chunks of one describe the other too: the same tables, columns and key.
     pub fn fingerprint(&self) -> u64 {
         let side = |view: &View| {

@@ -26,7 +26,7 @@ async fn main() -> Result<()> {
     let address = Address::parse("source", url)?;
     let link = engines::connect(&address, &address, &Manners { run: "speed".into(), query_timeout: PATIENCE }).await?;
     let from = rest.get(1).map(|bookmark| Resume { bookmark: bookmark.clone(), gtids: String::new() });
-    let follower = Follower::open(link.log.clone()?, from.as_ref(), PATIENCE).await?;
+    let follower = Follower::open(("source", link.log.clone()?), from.as_ref(), PATIENCE).await?;
     let (view, end) = (view(&link).await?, link.clock.clone()?.end().await?);
     // The reader runs only once this task waits, so it misses no window.
     follower.start();

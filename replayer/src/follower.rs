@@ -27,6 +27,8 @@ struct Status {
 pub struct Follower {
     pub(crate) state: Mutex<State>,
     log: Arc<dyn ChangeLog>,
+    /// Whose log it is.
+    side: &'static str,
     /// Where it began, if that was a set of transactions, which no bookmark can stand for.
     pending: Option<Resume>,
     status: Mutex<Status>,
@@ -39,10 +41,14 @@ pub struct Follower {
 
 impl Follower {
     /// Opens the log. Nothing is read until `start`, so that tables can be followed from the first event on.
-    pub async fn open(log: Arc<dyn ChangeLog>, from: Option<&Resume>, max_lag: Duration) -> Result<Arc<Self>> {
+    pub async fn open(
+        (side, log): (&'static str, Arc<dyn ChangeLog>),
+        from: Option<&Resume>,
+        max_lag: Duration,
+    ) -> Result<Arc<Self>> {
         let (status, news, waiting, task) = Default::default();
         let (state, pending) = (State::new(max_lag).into(), from.filter(|from| from.bookmark.is_empty()).cloned());
-        let follower = Arc::new(Self { state, log, pending, status, news, waiting, task, max_lag });
+        let follower = Arc::new(Self { state, log, side, pending, status, news, waiting, task, max_lag });
         let reader = follower.log.read(from, follower.interests()).await?;
         lock(&follower.state).bookmark = reader.bookmark();
         *lock(&follower.waiting) = Some(reader);
@@ -89,18 +95,17 @@ impl Follower {
         let (since, limit) = (Instant::now(), self.max_lag.max(Duration::from_secs(10)));
         loop {
             let (news, status) = (self.news.notified(), lock(&self.status).clone());
-            let outcome =
-                match status.error {
-                    Some(error) if error.kind != ErrorKind::Transient => Err(error),
-                    _ if status.position >= position => Ok(()),
-                    _ if since.elapsed() < limit => {
-                        drop(tokio::time::timeout_at(since + limit, news).await);
-                        continue;
-                    }
-                    Some(error) => Err(error),
-                    None => Err(ErrorKind::Lag
-                        .because(format!("rowproof has fallen over {limit:?} behind in the source's log"))),
-                };
+            let outcome = match status.error {
+                Some(error) if error.kind != ErrorKind::Transient => Err(error),
+                _ if status.position >= position => Ok(()),
+                _ if since.elapsed() < limit => {
+                    drop(tokio::time::timeout_at(since + limit, news).await);
+                    continue;
+                }
+                Some(error) => Err(error),
+                None => Err(ErrorKind::Lag
+                    .because(format!("rowproof has fallen over {limit:?} behind in the {}'s log", self.side))),
+            };
             lock(&self.status).lag = since.elapsed();
             return outcome;
         }
@@ -121,6 +126,11 @@ impl Follower {
         let state = lock(&self.state);
         let opaque = state.tables.get(table).map_or_else(Instant::now, |followed| followed.last_opaque);
         state.recent.last_change(table, key).map_or(opaque, |changed| changed.max(opaque))
+    }
+
+    /// No earlier than the row's last change. `None` if it has had none.
+    pub fn last_change(&self, table: &TableName, key: &Key) -> Option<Instant> {
+        lock(&self.state).recent.last_change(table, key)
     }
 
     /// For a table that was followed at `then`, and of which the target had all by `by` earlier.
@@ -189,15 +199,14 @@ async fn read_on(follower: Weak<Follower>, reader: Box<dyn LogReader>) {
             Err(error) => error,
         };
         if reader.is_ok() {
-            tracing::warn!(%error, "lost the source's log");
+            tracing::warn!(%error, "lost the {}'s log", follower.side);
         }
         let may_pass = error.kind == ErrorKind::Transient;
         follower.publish(|status| status.error = Some(error));
         if !may_pass {
             return;
         }
-        let from =
-            follower.pending.clone().unwrap_or_else(|| Resume { bookmark: follower.bookmark(), gtids: String::new() });
+        let from = follower.pending.clone().unwrap_or_else(|| Resume::at(follower.bookmark()));
         let (log, interests) = (follower.log.clone(), follower.interests());
         drop((follower, reader));
         tokio::time::sleep(RECONNECT_PAUSE).await;

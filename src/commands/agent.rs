@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::report::{Outcome, Output};
 
 pub async fn record(options: &Options) -> Result<u8> {
-    refuse(options, "agent", &["part", "resume", "only-failed", "repair-sql"])?;
+    refuse(options, "agent", &["part", "resume", "only-failed", "since", "repair-sql"])?;
     // It knows no target, whatever the config file names.
     let options = options.for_target(options.address("source")?);
     let settings = options.settings(&new_run_id())?;
@@ -34,7 +34,7 @@ pub async fn record(options: &Options) -> Result<u8> {
 }
 
 pub async fn replay(mut options: Options, run: Option<&str>) -> Result<u8> {
-    refuse(&options, "replay", &["part", "resume", "only-failed", "plan"])?;
+    refuse(&options, "replay", &["part", "resume", "only-failed", "since", "plan"])?;
     let settings = options.for_target(options.address("source")?).settings(&new_run_id())?;
     let origin = engines::origin(&settings.source, &settings.manners()).await?;
     let stored = ::check::await_run(&origin, run.filter(|run| !run.trim().eq_ignore_ascii_case("latest"))).await;

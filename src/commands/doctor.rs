@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use check::facts::{self, Standing};
-use check::{FenceChoice, Preflight, Start};
+use check::{FenceChoice, Listening, Preflight, Start};
 
 use super::targets::{Target, Targets};
 use crate::options::Options;
@@ -34,7 +34,8 @@ async fn examine(target: &Target, output: &mut Output) -> Result<()> {
     if let Some(why) = target.report().reason {
         bail!(why);
     }
-    let preflight = Preflight::connect(&target.settings, &Start::default()).await?;
+    let start = Start { target_log: Listening::From(None), ..Start::default() };
+    let preflight = Preflight::connect(&target.settings, &start).await?;
     let mut say = |name: &str, text: &str| output.write(&format!("{name:<14} {}\n", printable(text)));
     for (side, server) in [("source", &preflight.link.source), ("target", &preflight.link.target)] {
         let identity = server.identity();
@@ -51,6 +52,9 @@ async fn examine(target: &Target, output: &mut Output) -> Result<()> {
     }
     let state = |offer: Result<(), proto::Error>| offer.map_or_else(|why| format!("no: {why}"), |()| "yes".to_owned());
     say(preflight.link.source.dialect().log_name(), &state(preflight.follower.clone().map(drop)))?;
+    if preflight.follower.is_ok() {
+        say("target's log", &state(preflight.listener.as_ref().map(drop).map_err(Clone::clone)))?;
+    }
     say("builtin", &state(preflight.builtin().await.map(drop)))?;
     say("replica fence", &state(preflight.link.replica.clone().map(drop)))?;
     let survey = &preflight.survey;

@@ -3,10 +3,10 @@
 use std::io::ErrorKind::ConnectionRefused;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::options::{Options, duration};
-use crate::report::{Format, Output, printable};
+use crate::report::{Format, Outcome, Output, printable};
 use crate::server::GateAnswer;
 
 /// How much longer than `--timeout` the sidecar gets to answer.
@@ -15,6 +15,8 @@ const STARTING: Duration = Duration::from_secs(1);
 
 pub fn run(options: &Options) -> Result<u8> {
     let timeout = options.value("timeout", duration(Duration::ZERO))?;
+    let max_age = options.optional("max-age", duration(Duration::ZERO))?;
+    let query: String = max_age.iter().map(|age| format!("&max-age={}ms", age.as_millis())).collect();
     let watcher = options.text("watcher").unwrap_or_default().trim_end_matches('/');
     let base = if watcher.contains("://") { watcher.to_owned() } else { format!("http://{watcher}") };
     let mut output = Output::open(options)?;
@@ -26,7 +28,7 @@ pub fn run(options: &Options) -> Result<u8> {
         .build();
     let (agent, since) = (agent.new_agent(), Instant::now());
     let answer = loop {
-        match agent.get(format!("{base}/gate?timeout={}ms", timeout.as_millis())).call() {
+        match agent.get(format!("{base}/gate?timeout={}ms{query}", timeout.as_millis())).call() {
             // A sidecar that was started a moment ago is not listening yet.
             Err(ureq::Error::Io(error)) if error.kind() == ConnectionRefused && since.elapsed() < STARTING => {
                 std::thread::sleep(STARTING / 20);
@@ -39,6 +41,9 @@ pub fn run(options: &Options) -> Result<u8> {
         format!("no verdict from {base}. --watcher takes the --metrics-listen address of a running `rowproof watch`")
     };
     let answer: GateAnswer = serde_json::from_str(&answer.with_context(remedy)?).with_context(remedy)?;
+    if max_age.is_some() && answer.verdict == Outcome::Consistent && answer.read_in_full.is_none() {
+        bail!("the sidecar at {base} is of a release that has no --max-age. Upgrade it");
+    }
     if output.format == Format::Json {
         output.json(&answer)?;
         return Ok(answer.verdict.exit_code());
@@ -50,6 +55,7 @@ pub fn run(options: &Options) -> Result<u8> {
         lines.extend(through.gtids.iter().map(|gtids| format!("gtids    {gtids}")));
         lines.push(format!("time     {:.3}", through.time));
     }
+    lines.extend(answer.read_in_full.map(|time| format!("read     every row since {time:.0}")));
     let of_target =
         |each: &GateAnswer| format!("{:<12} {}", each.verdict.name(), each.target.as_deref().unwrap_or_default());
     lines.extend(answer.targets.iter().map(of_target));

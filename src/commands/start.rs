@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
+use check::{Baseline, Scope};
 use proto::{TableName, Verdict};
 
 use super::common::job_key;
 use super::targets::Target;
 use crate::options::Options;
 use crate::report::Report;
-use crate::store::{self, Claim, Run, Store, TableState, batch_of};
+use crate::store::{self, Claim, Run, Store, TableState, batch_of, history};
 
 /// One target's.
 pub struct Start {
@@ -18,6 +19,8 @@ pub struct Start {
     /// The ids of the servers that `tables` speaks of.
     pub servers: Option<[String; 2]>,
     pub claim: Claim,
+    /// For `--since`: the run that it goes on from, or why there is none.
+    pub baseline: Option<Result<Baseline, String>>,
 }
 
 /// The stored runs that a check may go on from.
@@ -38,6 +41,9 @@ impl Earlier {
             }
             name => name.map(|name| store::find(store, Some(name))).transpose()?,
         };
+        if options.text("since").is_some() && (failed.is_some() || options.text("part").is_some()) {
+            bail!("--since needs every row to have a verdict, so it takes no --only-failed or --part. Leave one out");
+        }
         let all = if resumes { store.runs()? } else { Vec::new() };
         let batches =
             all.chunk_by(|a, b| batch_of(a) == batch_of(b)).filter(|batch| batch.iter().any(|run| !run.finished));
@@ -64,10 +70,21 @@ impl Earlier {
         for (at, (target, job)) in targets.iter_mut().zip(jobs).enumerate() {
             let is_own = |run: &&Run| Some(batch_of(run)) == resumed && run.job == job && target.lost.is_none();
             let id = if target.settings.target_name.is_some() { format!("{batch}-{at:03}") } else { batch.to_owned() };
-            starts.push(match self.unfinished.iter().find(is_own) {
+            let mut start = match self.unfinished.iter().find(is_own) {
                 Some(run) => resume(target, run.clone(), store)?,
                 None => self.begin(target, (id, job), store)?,
-            });
+            };
+            if let Some(name) = target.options.text("since").map(String::from).or(start.run.report.since.clone()) {
+                if target.settings.scope != Scope::Full {
+                    bail!(
+                        "--since needs every row to have a verdict, so it takes no --scope or --sample. Leave one out"
+                    );
+                }
+                let baseline = history::baseline(store, &start.run, &name)?;
+                start.run.report.since = baseline.as_ref().ok().map(|baseline| baseline.run.clone());
+                start.baseline = Some(baseline);
+            }
+            starts.push(start);
         }
         Ok(starts)
     }
@@ -83,7 +100,7 @@ impl Earlier {
         let report = Report { redacted: target.options.switch("redact")?, ..target.report() };
         let (options, is_of_fleet) = (target.options.stored()?, target.settings.target_name.is_some());
         let run = Run { id, is_of_fleet, report, options, target_replicates: true, job, ..Run::default() };
-        let mut start = Start { run, tables: BTreeMap::new(), servers: None, claim };
+        let mut start = Start { run, tables: BTreeMap::new(), servers: None, claim, baseline: None };
         let Some(failed) = self.failed.as_ref().filter(|_| target.lost.is_none()) else { return Ok(start) };
         let Some(earlier) = failed.iter().find(|earlier| earlier.job == start.run.job) else {
             bail!(
@@ -110,7 +127,7 @@ fn resume(target: &mut Target, mut run: Run, store: &Store) -> Result<Start> {
     (run.report.finished, run.report.reason, run.finished) = (None, None, false);
     run.report.redacted |= target.options.switch("redact")?;
     (target.settings.run, target.settings.seed) = (id, run.report.seed);
-    Ok(Start { tables: store.tables(&run.id)?, servers: servers(&run.report), run, claim })
+    Ok(Start { tables: store.tables(&run.id)?, servers: servers(&run.report), run, claim, baseline: None })
 }
 
 fn servers(report: &Report) -> Option<[String; 2]> {

@@ -1,21 +1,21 @@
 //! One target's part of `rowproof check` or `rowproof replay`: what its passes store, and what it shows meanwhile.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use check::repair::Footing;
-use check::{Begun, Host, Journal, Member, Session, Survey};
-use proto::{ErrorKind, Verdict, lock};
+use check::{Anchor, Baseline, Begun, Host, Journal, Member, Scope, Session, Survey};
+use proto::{Cause, ErrorKind, TableName, Verdict, lock};
 
 use super::repair;
 use super::start::Start;
 use super::targets::Target;
 use crate::metrics::{Metrics, View};
 use crate::recorder::Recorder;
-use crate::report::{Output, Report, Through};
+use crate::report::{Output, Report, Through, printable};
 use crate::script::Script;
-use crate::store::{Claim, Store};
+use crate::store::{Claim, Run, Store};
 
 /// Opened by the first target that can be checked, so that a typo costs nobody the last report.
 pub type SharedOutput = Arc<Mutex<Option<Output>>>;
@@ -26,6 +26,10 @@ pub struct TargetCheck {
     recorder: Arc<Recorder>,
     /// The servers that the recorder's tables speak of.
     servers: Mutex<Option<[String; 2]>>,
+    /// For `--since`: the run that it goes on from, or why there is none.
+    baseline: Option<Result<Baseline, String>>,
+    /// Read only if a row differs.
+    runs_before: OnceLock<Vec<Run>>,
     /// The present session, and the rows that the catalog expects.
     current: Mutex<Option<(Arc<Session>, u64)>>,
     /// The report, once it has ended.
@@ -42,8 +46,8 @@ impl TargetCheck {
         (store, keep_runs): (&Arc<Store>, u32),
         output: &SharedOutput,
     ) -> Result<Self> {
-        let Start { run, tables, servers, claim } = start;
-        let (current, ended, has_begun) = Default::default();
+        let Start { run, tables, servers, claim, baseline } = start;
+        let (runs_before, current, ended, has_begun) = Default::default();
         Ok(Self {
             metrics: Arc::new(Metrics::new(target.settings.target_name.as_deref())?),
             recorder: Arc::new(Recorder::new(run, tables, store.clone(), keep_runs, &target.settings)),
@@ -51,6 +55,8 @@ impl TargetCheck {
             output: output.clone(),
             _claim: claim,
             target,
+            baseline,
+            runs_before,
             current,
             ended,
             has_begun,
@@ -182,7 +188,29 @@ impl Host for TargetCheck {
         self.open_files(session).map_err(|error| ErrorKind::Setup.because(format!("{error:#}")))?;
         self.has_begun.store(true, Relaxed);
         let from = self.recorder.begin(survey, afresh);
-        Ok(Begun { is_whole: from.is_empty() && has_passed_none, from })
+        let (is_whole, settings) = (from.is_empty() && has_passed_none, &self.target.settings);
+        if is_whole && settings.scope == Scope::Full && settings.part.is_none() {
+            lock(&self.recorder.run).anchor = Some(Anchor::of(session, survey));
+            self.recorder.save_run();
+        }
+        Ok(Begun { is_whole, from })
+    }
+
+    fn baseline(&self) -> Option<&Baseline> {
+        self.baseline.as_ref()?.as_ref().ok()
+    }
+
+    fn remark(&self, mut notes: Vec<String>, assumes: Vec<String>) {
+        let why = self.baseline.as_ref().and_then(|baseline| baseline.as_ref().err());
+        notes.extend(why.map(|why| format!("every row is read, as --since has no run to go on from: {why}")));
+        notes.iter().for_each(|note| tracing::info!(target = self.target.settings.target_name, "{}", printable(note)));
+        let report = &mut lock(&self.recorder.run).report;
+        report.notes.extend(notes);
+        report.assumes.extend(assumes);
+    }
+
+    fn explain(&self, table: &TableName, causes: Vec<Option<Cause>>) {
+        self.recorder.explain(table, causes, self.runs_before.get_or_init(|| self.recorder.runs_before()));
     }
 
     fn reopen(&self, session: &Arc<Session>, survey: &mut Survey) -> Begun {

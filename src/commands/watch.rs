@@ -92,6 +92,7 @@ fn view(head: &Report, monitor: &Monitor, dialects: [&dyn engines::Dialect; 2]) 
         .or_else(|| status.verified.is_none().then(|| "not every row has been read yet".into()));
     report.tables = status.tables.iter().map(|table| TableReport::of(table, dialects)).collect();
     report.conclude();
+    report.read_in_full = status.read_at;
     let (is_ready, is_standby) = (status.phase == Phase::Watching, status.phase == Phase::Standby);
     View { report, progress: status.progress, lags: status.lags, is_ready, is_standby }
 }

@@ -104,12 +104,14 @@ pub const OPTIONS: &[Spec] = &[
     spec(Check, One, ["repair-sql", "FILE", "", "Write the statements that would mend the target"]),
     spec(Check, Switch, ["resume", "", "", "Go on with the latest unfinished run of this job"]),
     spec(Check, One, ["only-failed", "RUN", "", "Check only what that run, or `latest`, did not find consistent"]),
+    spec(Check, One, ["since", "last|RUN", "", "Read only what either side has changed since that run, and what it left open"]),
     spec(Check, One, ["keep-runs", "N", "100", "How many runs the store keeps"]),
 
     spec(Watch, One, ["resweep", "DURATION", "24h", "Read every row again at least this often"]),
 
     spec(Gate, One, ["watcher", "URL", "http://127.0.0.1:9723", "The sidecar's --metrics-listen address"]),
     spec(Gate, One, ["timeout", "DURATION", "30s", "How long to wait for the target and the sidecar"]),
+    spec(Gate, One, ["max-age", "DURATION", "", "Pass only if every row was read this recently; the sidecar reads the others now"]),
 
     spec(Repair, Switch, ["apply", "", "", "Run the statements on the target"]),
     spec(Repair, One, ["via", "target|source", "target", "With --apply, write to the target, or send the repair through the source's binlog"]),

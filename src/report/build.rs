@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use proto::{Checksum, ChunkResult, Key, Kind, Plan, Point, RowDiff, Verdict, View};
 use serde_json::{Value, json};
 
-use super::model::{ChunkReport, FORMAT, Filters, Report, RowReport, Server, TableReport, Through};
+use super::model::{CHANGES, ChunkReport, FORMAT, Filters, Report, RowReport, Server, TableReport, Through};
 
 /// How many of a table's chunks that are not consistent are listed.
 const MOST_CHUNKS: usize = 1000;
@@ -88,14 +88,16 @@ impl TableReport {
             target_select: plan.map(|plan| dialects[1].select(&plan.target, &chunk.span)),
             ..ChunkReport::of(chunk.number, chunk.verdict(), chunk.source, chunk.target)
         };
-        let failed =
-            result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent && !chunk.is_only_behind());
+        let is_listed = |chunk: &&ChunkResult| !chunk.is_only_behind() && !chunk.is_scattered;
+        let failed = result.chunks.iter().filter(|chunk| chunk.verdict() != Verdict::Consistent).filter(is_listed);
         let mut rows: Vec<&RowDiff> = result.rows.iter().collect();
         rows.sort_by_key(|diff| &diff.key);
         Self {
             table: result.name.to_string(),
             verdict: result.verdict(),
             reason: result.reason().map(String::from),
+            scope: result.read_at().map(|_| CHANGES.into()),
+            read_in_full: result.read_at(),
             source_rows,
             // The sides' raw counts are of different moments.
             target_rows: (source_rows + counts.extra).saturating_sub(counts.missing),
@@ -203,5 +205,7 @@ fn row(plan: &Plan, diff: &RowDiff, dialect: &dyn Dialect) -> RowReport {
         key: diff.key.0.iter().enumerate().map(|(field, value)| (name(field), Value::from(value.shown()))).collect(),
         columns: differences.map(sides).collect(),
         copies: (diff.copies > 1).then_some(diff.copies),
+        cause: None,
+        last_equal: None,
     }
 }

@@ -67,13 +67,15 @@ fn lines(report: &Report, mut line: impl FnMut([&str; 8]) -> csv::Result<()>) ->
         }
         for row in &table.rows {
             let key = Value::Object(row.key.clone()).to_string();
+            let detail: Vec<String> =
+                row.copies.map(|copies| format!("{copies} copies")).into_iter().chain(row.origin()).collect();
+            let detail = detail.join("; ");
             if row.columns.is_empty() {
-                let copies = row.copies.map(|copies| format!("{copies} copies")).unwrap_or_default();
-                line([name, verdict, row.kind.name(), &key, "", "", "", &copies])?;
+                line([name, verdict, row.kind.name(), &key, "", "", "", &detail])?;
             }
             for (column, sides) in &row.columns {
                 let [source, target] = ["source", "target"].map(|side| nullable(sides[side].as_str()));
-                line([name, verdict, row.kind.name(), &key, column, &source, &target, ""])?;
+                line([name, verdict, row.kind.name(), &key, column, &source, &target, &detail])?;
             }
         }
     }

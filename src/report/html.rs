@@ -178,6 +178,7 @@ fn details(id: &str, table: &TableReport) -> Markup {
 fn row(row: &RowReport) -> Markup {
     let key = html! { td rowspan=(row.columns.len().max(1)) {
         @for (column, part) in &row.key { div { (name(column)) " = " (value(part, 0)) } }
+        @if let Some(origin) = row.origin() { div { small { (origin) } } }
     } };
     let copies = row.copies.map(|copies| format!(" ({copies} copies)")).unwrap_or_default();
     let source = if row.kind == proto::DiffKind::Missing { "has the row" } else { "" };

@@ -12,6 +12,6 @@ mod text;
 pub use fleet::{FleetReport, Reports};
 pub use html::page;
 pub use merge::combine;
-pub use model::{FORMAT, Outcome, Report, Server, TableReport, Through};
+pub use model::{FORMAT, Outcome, REDACTED, Report, RowReport, Server, TableReport, Through};
 pub use output::{Format, Output};
 pub use text::{columns, printable};

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use comparator::Rules;
 use jiff::Timestamp;
-use proto::{DiffKind, Leniency, StructureDiff, Verdict};
+use proto::{Cause, CauseKind, DiffKind, Leniency, StructureDiff, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub const FORMAT: u32 = 1;
-pub(super) const REDACTED: &str = "[redacted]";
+pub const CHANGES: &str = "changes";
+pub const REDACTED: &str = "[redacted]";
 
 /// Ordered from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,6 +66,12 @@ pub struct Report {
     pub seed: u32,
     pub part: Option<String>,
     pub only_failed: Option<String>,
+    /// The run that `--since` went on from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
+    /// Every row has been read since then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_in_full: Option<Timestamp>,
     pub version: String,
     pub label: Option<String>,
     pub started: Option<Timestamp>,
@@ -129,6 +136,11 @@ pub struct TableReport {
     pub table: String,
     pub verdict: Verdict,
     pub reason: Option<String>,
+    /// `changes` if only those were read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_in_full: Option<Timestamp>,
     pub source_rows: u64,
     pub target_rows: u64,
     pub missing: u64,
@@ -169,6 +181,28 @@ pub struct RowReport {
     /// Only if more than one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copies: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// When a run last read it, and found it equal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_equal: Option<Timestamp>,
+}
+
+impl RowReport {
+    /// Since when it differs, and from where, as far as that is known.
+    pub fn origin(&self) -> Option<String> {
+        let Some(Cause { kind, stamp }) = &self.cause else {
+            return self.last_equal.map(|time| format!("no log explains it; it was equal at {time:.0}"));
+        };
+        let (what, side) = match kind {
+            CauseKind::LostChange => ("the target lacks the source's change of", "source"),
+            CauseKind::TargetWrite => ("written on the target at", "target"),
+            CauseKind::TargetStatement => ("perhaps by a statement on the target at", "target"),
+        };
+        let gtid = stamp.gtid.iter().map(|gtid| format!(", GTID {gtid}"));
+        let names: String = gtid.chain(stamp.origin.iter().map(|id| format!(", server id {id}"))).collect();
+        Some(format!("{what} {:.0} ({side}'s log {}{names})", stamp.time, stamp.position))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -201,6 +235,12 @@ impl Report {
             let mut seen = HashSet::new();
             sentences.retain(|sentence| seen.insert(sentence.clone()));
         }
+        if self.tables.iter().any(|table| table.scope.is_some()) {
+            self.scope = CHANGES.into();
+        }
+        // A view or a routine has no rows.
+        let with_rows = self.tables.iter().filter(|table| table.source_crc.is_some() || table.reason.is_some());
+        self.read_in_full = with_rows.map(|table| table.read_in_full).min().flatten();
         let own = if self.reason.is_some() { Verdict::Undecided } else { Verdict::Consistent };
         self.verdict = self.tables.iter().map(|table| table.verdict).fold(own, Verdict::max).into();
     }
@@ -236,6 +276,10 @@ impl Report {
         let scope = match (self.scope.as_str(), self.sample_percent) {
             ("sample", Some(percent)) => Some(format!("a {percent}% sample only")),
             ("count", _) => Some("counts and keys only, not values".to_owned()),
+            (CHANGES, _) => Some(match self.read_in_full {
+                Some(time) => format!("only what changed; last read in full at {time:.0}"),
+                None => "only what changed".to_owned(),
+            }),
             ("full" | "", _) => None,
             (other, _) => Some(other.to_owned()),
         };
@@ -292,6 +336,7 @@ impl Report {
                     format!("{}, fence {}", self.method, self.fence)
                 }),
             ),
+            ("since run", self.since.clone()),
             ("started", self.started.map(time)),
             ("finished", self.finished.map(time)),
             ("verified through", self.verified_through.as_ref().map(through)),

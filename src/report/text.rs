@@ -69,7 +69,10 @@ fn details(table: &TableReport) -> Vec<String> {
         lines.push(format!("chunk {} {}: {}", chunk.chunk, chunk.verdict.name(), bounds(chunk)));
         lines.extend(chunk.select.iter().map(|select| format!("  {select};")));
     }
-    lines.extend(table.rows.iter().take(MOST_ROWS).map(row));
+    for each in table.rows.iter().take(MOST_ROWS) {
+        lines.push(row(each));
+        lines.extend(each.origin().map(|origin| format!("{:<7} {origin}", "")));
+    }
     if table.rows_capped || table.rows.len() > MOST_ROWS || table.chunks.len() > MOST_CHUNKS {
         lines.push("... and more; --format json, csv or html shows up to --report-rows".into());
     }

@@ -42,12 +42,19 @@ pub fn find(store: &Store, name: Option<&str>) -> Result<Vec<Run>> {
 
 /// As `find`, for the one target that is to be repaired, with its address if that is among `given`.
 pub fn find_one(store: &Store, name: Option<&str>, given: &[Address]) -> Result<(Run, Option<Address>)> {
-    let runs = find(store, name)?;
+    let mut runs = find(store, name)?;
     let address_of = |run: &Run| {
         let checked = Address::parse("target", &run.report.target.as_ref()?.url).ok()?;
         let exact = given.iter().find(|address| address.to_string() == checked.to_string());
         exact.or_else(|| given.iter().find(|address| address.endpoint() == checked.endpoint())).cloned()
     };
+    // The repair of one of a fleet's targets is a run of its own, and the next target's is of the same check.
+    if let Some(check) = runs[0].repair_of.clone().filter(|_| !given.is_empty() && address_of(&runs[0]).is_none()) {
+        let is_sibling = |run: &Run| check.starts_with(batch_of(run)) && address_of(run).is_some();
+        runs = Some(store.runs()?.into_iter().filter(is_sibling).collect::<Vec<_>>())
+            .filter(|runs| !runs.is_empty())
+            .unwrap_or(runs);
+    }
     let mut meant: Vec<&Run> =
         runs.iter().filter(|run| runs.len() == 1 || given.is_empty() || address_of(run).is_some()).collect();
     if meant.len() > 1 {

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod file;
+pub mod history;
 mod lookup;
 mod runs;
 

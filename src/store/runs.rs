@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use check::Resumption;
 use check::repair::Footing;
+use check::{Anchor, Resumption};
 use proto::{ChunkResult, Plan, RowDiff, Span, TableName, Verdict, lock};
-use rusqlite::params;
+use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{from_str, to_string};
 
@@ -28,6 +28,9 @@ pub struct Run {
     /// Where the source's log stood before the first chunk was read.
     #[serde(default)]
     pub bookmark: Option<String>,
+    /// `None` unless it has read every table that it selects, or its changes.
+    #[serde(default)]
+    pub anchor: Option<Anchor>,
     /// Without its tables.
     pub report: Report,
     pub options: Stored,
@@ -73,13 +76,8 @@ impl TableState {
 
     /// Its consistent chunks stand, and the rest is to do.
     pub fn resumption(&self) -> Option<Resumption> {
-        let (fingerprint, uncut) = self.progress.clone()?;
-        let (kept, failed): (Vec<_>, Vec<_>) =
-            self.chunks.iter().cloned().partition(|chunk| chunk.verdict() == Verdict::Consistent);
-        // A chunk that was never read is still to be sampled, or shared among parts.
-        let (unread, again): (Vec<_>, Vec<_>) = failed.into_iter().partition(|chunk| chunk.is_uncut);
-        let spans = |chunks: Vec<ChunkResult>| chunks.into_iter().map(|chunk| chunk.span).collect::<Vec<_>>();
-        Some(Resumption { fingerprint, kept, again: spans(again), uncut: [spans(unread), uncut].concat() })
+        let (fingerprint, uncut) = self.progress.as_ref()?;
+        Resumption::of(*fingerprint, &self.chunks, uncut).ok()
     }
 }
 
@@ -155,6 +153,21 @@ impl Store {
         let sql = "INSERT INTO tables (run, db, tbl, report, findings) VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET report = ?4, findings = ?5";
         let values = params![run, name.database, name.table, to_string(report)?, findings.map(to_string).transpose()?];
         self.write(|db| Ok(db.execute(sql, values).map(drop)?))
+    }
+
+    /// Leaves its findings as they are.
+    pub fn amend_table(&self, run: &str, name: &TableName, report: &TableReport) -> Result<()> {
+        let sql = "UPDATE tables SET report = ?4 WHERE run = ?1 AND db = ?2 AND tbl = ?3";
+        let values = params![run, name.database, name.table, to_string(report)?];
+        self.write(|db| Ok(db.execute(sql, values).map(drop)?))
+    }
+
+    /// `None` unless the run has got to the table's end.
+    pub fn table_report(&self, run: &str, name: &TableName) -> Result<Option<TableReport>> {
+        let sql = "SELECT report FROM tables WHERE run = ?1 AND db = ?2 AND tbl = ?3 AND report IS NOT NULL";
+        let key = [run, &name.database, &name.table];
+        let text: Option<String> = lock(&self.connection).query_row(sql, key, |row| row.get(0)).optional()?;
+        Ok(text.map(|text| from_str(&text)).transpose()?)
     }
 
     pub fn remove_table(&self, run: &str, name: &TableName) -> Result<()> {

@@ -9,5 +9,6 @@ mod mongodb;
 mod postgres;
 mod repair;
 mod rows;
+mod since;
 mod support;
 mod watch;

@@ -55,17 +55,24 @@ impl Backlog {
         while let Some((_, keys)) = self.echoes.pop_front_if(|(changed, _)| changed.elapsed() >= slack) {
             self.owe_keys(&keys)?;
         }
+        let keys = self.add(plan, touched)?;
+        let echoing = keys.len() + self.echoes.iter().map(|(_, keys)| keys.len()).sum::<usize>();
+        let is_echoed = !keys.is_empty() && !slack.is_zero() && echoing <= MOST_ECHOES;
+        self.echoes.extend(is_echoed.then(|| (Instant::now(), keys)));
+        Ok(())
+    }
+
+    /// Returns the keys that it owes one by one.
+    pub fn add(&mut self, plan: &Plan, touched: Option<Touched>) -> Result<Vec<Key>> {
         match touched {
             Some(touched) if touched.is_empty() => {}
             Some(Touched { keys, overflow }) if !plan.keyless() => {
-                self.owe_keys(&keys)?;
                 overflow.into_iter().for_each(|span| self.owe_range(plan, span));
-                let echoing = keys.len() + self.echoes.iter().map(|(_, keys)| keys.len()).sum::<usize>();
-                self.echoes.extend((!slack.is_zero() && echoing <= MOST_ECHOES).then(|| (Instant::now(), keys)));
+                return self.owe_keys(&keys).map(|()| keys);
             }
             // A keyless row cannot be read by itself, and with no log any row may have changed.
             _ => self.owe_all(),
         }
-        Ok(())
+        Ok(Vec::new())
     }
 }

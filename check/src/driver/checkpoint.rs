@@ -4,11 +4,14 @@ use jiff::Timestamp;
 use proto::{Result, Span, TableName};
 use serde::{Deserialize, Serialize};
 
-/// Every row of each table listed is right, or lies in one of its spans, or changed after the bookmark.
+/// Every row of each table listed is right, or lies in one of its spans, or changed after a bookmark.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub bookmark: String,
     pub gtids: String,
+    /// `None` if the target's log was not read.
+    #[serde(default)]
+    pub target_bookmark: Option<String>,
     /// The source's and the target's. After a failover, the rows that were read were another server's.
     pub servers: [String; 2],
     /// See `Role::log_state`.

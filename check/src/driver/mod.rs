@@ -1,8 +1,8 @@
 //! The one loop: it works off what is owed a verdict on one target.
 //!
-//! A table starts with all its keys owed. A round takes the source's position, adds what the log shows changed to each
-//! table's backlog, and has ranges and keys read. A table whose backlog is empty is verified through that position.
-//! `check` goes round until all are, and `watch` for ever.
+//! A table starts with all its keys owed. A round takes the source's position, adds what either side's log shows changed
+//! to each table's backlog, and has ranges and keys read. A table whose backlog is empty is verified through that
+//! position. `check` goes round until all are, and `watch` for ever.
 
 mod backlog;
 pub mod checkpoint;
@@ -38,7 +38,7 @@ const OPEN_TABLES_IF_LATE: usize = 10_000;
 const SMALL_TABLE: u64 = 20_000;
 
 /// What a round is to do.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Aim {
     /// It verifies all changes up to a position that is taken after this moment. With none, it only sweeps.
     pub from: Option<(Instant, Timestamp)>,
@@ -46,6 +46,16 @@ pub struct Aim {
     pub asked: Option<Instant>,
     /// Every row is read again at least this often.
     pub resweep: Option<Duration>,
+    /// Someone waits for every row to have been read since then.
+    pub read_since: Option<Timestamp>,
+}
+
+/// Where the logs stood when a round took their changes.
+#[derive(Clone)]
+pub struct Bookmarks {
+    pub source: String,
+    pub target: Option<String>,
+    pub mark: Mark,
 }
 
 pub struct Driver {
@@ -54,8 +64,8 @@ pub struct Driver {
     pub outline: Outline,
     /// The readings that have ended, for the owner to take.
     pub finished: Vec<Finished>,
-    /// Where the follower stood when the last round took the changes.
-    pub bookmark: Option<(String, Mark)>,
+    /// Of the last round.
+    pub bookmarks: Option<Bookmarks>,
     /// Every changed key is owed a verdict.
     follows: bool,
     on_chunk: Option<OnChunk>,
@@ -64,8 +74,8 @@ pub struct Driver {
 impl Driver {
     /// `on_chunk` gets the chunks of each table's first sweep.
     pub fn new(session: &Arc<Session>, outline: Outline, follows: bool, on_chunk: Option<OnChunk>) -> Self {
-        let (tables, finished, bookmark) = Default::default();
-        Self { session: session.clone(), tables, outline, finished, bookmark, follows, on_chunk }
+        let (tables, finished, bookmarks) = Default::default();
+        Self { session: session.clone(), tables, outline, finished, bookmarks, follows, on_chunk }
     }
 
     /// The job's plan must be the session's current one.
@@ -74,7 +84,7 @@ impl Driver {
     }
 
     pub async fn round(&mut self, aim: Aim) -> Result<()> {
-        // 1. The source's position, once the target has applied and the follower has seen all up to it.
+        // 1. The source's position, once the target has applied all up to it, and both logs have been read.
         let marked = match aim.from {
             Some(from) => Some(self.mark(from).await?),
             None => None,
@@ -97,11 +107,14 @@ impl Driver {
         let blind =
             passed.filter(|passed| passed.is_blind).map(|passed| self.session.settings.rule().slack(passed.slack));
         self.tables.values_mut().try_for_each(|table| table.take_changes(blind.unwrap_or_default()))?;
+        if let Ok(listener) = &self.session.listener {
+            listener.await_visible().await?;
+        }
 
         // 4. Ranges take long, and are read beside the rounds. Keys are judged now.
         self.start_readings(mark.as_ref(), aim.asked);
         let Some(mark) = mark else { return Ok(()) };
-        aim.resweep.into_iter().for_each(|period| self.start_resweeps(&mark, period));
+        aim.resweep.into_iter().for_each(|period| self.start_resweeps(&mark, period, aim.read_since));
         verify::keys(&self.session, &mut self.tables).await?;
 
         // 5. A table that owes nothing is verified.
@@ -124,18 +137,25 @@ impl Driver {
         marks?.into_iter().min_by_key(|mark| mark.began)
     }
 
+    /// Every row has been read since then.
+    pub fn read_at(&self) -> Option<Timestamp> {
+        self.tables.values().filter(|table| table.plan().is_some()).map(|table| table.vouched).min()?
+    }
+
     pub fn most_readings(&self) -> usize {
         if self.session.replayer.fence.is_prompt() { OPEN_TABLES } else { OPEN_TABLES_IF_LATE }
     }
 
     async fn mark(&mut self, (began, time): (Instant, Timestamp)) -> Result<(Mark, Passed)> {
-        let Session { replayer, guard, link, .. } = &*self.session;
+        let Session { replayer, listener, guard, link, .. } = &*self.session;
         let passed = replayer.fence.pass(replayer.clock.barrier().await?).await?;
         // To the end, as the transactions that the mark names may run ahead of its position.
-        replayer.follow_to_end().await?;
+        self.session.follow_to_end().await?;
         guard.roles(link).await?;
         let mark = Mark { began, time, point: passed.point.clone() };
-        self.bookmark = replayer.follower.as_ref().map(|follower| (follower.bookmark(), mark.clone()));
+        let target = listener.as_ref().ok().map(|listener| listener.follower.bookmark());
+        let source = replayer.follower.as_ref().map(|follower| follower.bookmark());
+        self.bookmarks = source.map(|source| Bookmarks { source, target, mark: mark.clone() });
         Ok((mark, passed))
     }
 
@@ -149,9 +169,12 @@ impl Driver {
         }
     }
 
-    /// For writes that bypassed the source's log. A table is due halfway through the period, and all tables together
-    /// get less than the other half.
-    fn start_resweeps(&mut self, mark: &Mark, period: Duration) {
+    /// For writes that bypassed the logs. A table is due halfway through the period, and all tables together get less
+    /// than the other half. One that was last read before `since` is read now, at full speed.
+    fn start_resweeps(&mut self, mark: &Mark, period: Duration, since: Option<Timestamp>) {
+        let is_awaited = |table: &Tracked| table.plan().is_some() && Some(table.last_read()) < since;
+        let is_hurried = self.tables.values().any(is_awaited);
+        self.tables.values_mut().for_each(|table| drop(table.resweep.take_if(|task| is_hurried && task.is_paced)));
         let pace = period.mul_f64(0.4 / self.tables.values().map(Tracked::rows).sum::<u64>().max(1) as f64);
         let age = |table: &Tracked| mark.time.duration_since(table.read_at).unsigned_abs();
         let resweeps = || self.tables.values().filter_map(|table| table.resweep.as_ref());
@@ -159,12 +182,13 @@ impl Driver {
         let mut room = self.session.settings.threads.saturating_sub(resweeps().count());
         let mut is_pacing = resweeps().any(|task| task.is_paced);
         let is_due = |table: &&mut Tracked| {
-            table.resweep.is_none() && table.covered.is_some() && table.plan().is_some() && age(table) >= period / 2
+            let is_old = if is_hurried { is_awaited(table) } else { age(table) >= period / 2 };
+            table.resweep.is_none() && table.covered.is_some() && table.plan().is_some() && is_old
         };
         let mut due: Vec<&mut Tracked> = self.tables.values_mut().filter(is_due).collect();
         due.sort_by_key(|table| table.read_at);
         for table in due {
-            let is_paced = table.rows() > SMALL_TABLE && age(table) < period;
+            let is_paced = !is_hurried && table.rows() > SMALL_TABLE && age(table) < period;
             if room > 0 && !(is_paced && is_pacing) {
                 table.start_resweep(&self.session, mark, if is_paced { pace } else { Duration::ZERO });
                 (room, is_pacing) = (room - 1, is_pacing || is_paced);

@@ -5,20 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use comparator::{Decision, Stillness};
-use proto::{Counter, Plan, Position, Result, TableName};
+use proto::{Counter, Plan, Result, TableName};
 use replayer::Passed;
 use tokio::time::Instant;
 
 use super::tracked::{Finished, Tracked};
 use crate::counters::collisions;
 use crate::outcome::TableResult;
+use crate::plans::PlannedAt;
 use crate::session::Session;
 use crate::structure;
 use crate::survey::{Job, Survey};
 
 /// While the structure differs, or no log would show DDL.
 const SURVEY_EVERY: Duration = Duration::from_secs(5);
-/// A catalog that reads faster than this is read again for each gate, which finds DDL on the target alone.
+/// A catalog that reads faster than this is read again for each gate, which finds DDL that no log shows.
 const QUICK_SURVEY: Duration = Duration::from_millis(400);
 
 type Tables = BTreeMap<TableName, Tracked>;
@@ -37,14 +38,14 @@ pub struct Outline {
     /// Tables that have their verdict, and are not taken up again.
     pub closed: HashSet<TableName>,
     /// The position that the last survey covers, when it began, and how long it took.
-    surveyed: (Position, Instant, Duration),
+    surveyed: (PlannedAt, Instant, Duration),
 }
 
 impl Outline {
     pub fn new(objects: Vec<TableResult>, blind_spots: Vec<TableResult>) -> Self {
         let since = Instant::now();
         let objects = objects.into_iter().map(|result| Object { result, since, counts: false }).collect();
-        Self { blind_spots, objects, closed: HashSet::new(), surveyed: (Position::default(), since, Duration::ZERO) }
+        Self { blind_spots, objects, closed: HashSet::new(), surveyed: (PlannedAt::default(), since, Duration::ZERO) }
     }
 
     /// With no `resweep`, only DDL in the log makes it so.
@@ -82,7 +83,7 @@ impl Outline {
         if !self.objects.is_empty() {
             session.guard.await_source(&session.link, true).await?;
         }
-        let position = session.replayer.catch_up().await?.position();
+        let (_, position) = session.catch_up().await?;
         let reading = Instant::now();
         let Survey { jobs, objects, blind_spots, .. } = structure::survey(session).await?;
         let took = reading.elapsed();
@@ -102,7 +103,7 @@ impl Outline {
         }
         let gone = tables.extract_if(.., |name, _| !names.contains(name)).map(|(name, table)| {
             session.plans.forget(&name);
-            Finished { job: table.job, is_sweep: false, outcome: None }
+            Finished { job: table.job, is_sweep: false, restored: None, outcome: None }
         });
         let gone = gone.collect();
 
@@ -125,10 +126,8 @@ fn is_same(session: &Session, table: &Tracked, job: &Job) -> bool {
     let is_mended =
         table.covered.is_some() && job.structure.iter().all(|diff| diff.waived || table.job.structure.contains(diff));
     // A first sweep that is under way plans the table again by itself, if need be.
-    let is_valid = table.is_intact(session)
-        || (table.covered.is_none()
-            && table.task.is_some()
-            && table.window.as_ref().is_none_or(|window| window.is_open()));
+    let is_valid =
+        table.is_intact(session) || (table.covered.is_none() && table.task.is_some() && table.are_windows_open());
     is_valid && shape(&table.job.plan) == shape(&job.plan) && (is_mended || table.job.structure == job.structure)
 }
 

@@ -31,18 +31,21 @@ pub struct Task {
     pub spans: Vec<Span>,
     /// The round that started it, if nothing else was left owed from before: its end verifies the table through that.
     pub settles: Option<Mark>,
+    /// Once it has ended, every row of the table has been read since then.
+    pub read_at: Timestamp,
     /// Chunks that a resweep has found wanting so far.
     pub suspects: Arc<Mutex<Vec<Span>>>,
     pub is_paced: bool,
 }
 
 impl Task {
-    pub fn spawn(session: &Arc<Session>, job: Job, work: Work, settles: Option<&Mark>) -> Self {
+    pub fn spawn(session: &Arc<Session>, job: Job, work: Work, settles: Option<&Mark>, read_at: Timestamp) -> Self {
         let (session, is_paced) = (session.clone(), !work.pace.is_zero());
         let spans = work.from.iter().filter(|_| !work.recorded).flat_map(|from| from.again.clone()).collect();
         let handle =
             maybe_done(AbortOnDropHandle::new(tokio::spawn(async move { table::check(&session, job, work).await })));
-        Self { handle, began: Instant::now(), spans, settles: settles.cloned(), suspects: Arc::default(), is_paced }
+        let (began, settles) = (Instant::now(), settles.cloned());
+        Self { handle, began, spans, settles, read_at, suspects: Arc::default(), is_paced }
     }
 
     pub fn has_ended(&mut self, context: &mut Context<'_>) -> bool {

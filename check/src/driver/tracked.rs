@@ -1,6 +1,6 @@
 //! What is known of one table, and what is still owed on it.
 //!
-//! Its window opens before its sweep begins and is drained in rounds, so each row is either read by the sweep and
+//! Its windows open before its sweep begins and are drained in rounds, so each row is either read by the sweep and
 //! unchanged since, or verified again after its last change.
 
 use std::sync::{Arc, Mutex};
@@ -37,17 +37,24 @@ pub struct Finished {
     pub job: Job,
     /// It was the table's first sweep, and not of ranges that were owed again.
     pub is_sweep: bool,
+    /// How many of its rows a checkpoint vouched for, if the sweep went on from one.
+    pub restored: Option<u64>,
     /// `None` if the table is gone.
     pub outcome: Option<Outcome>,
 }
 
 pub struct Tracked {
     pub job: Job,
-    /// `None` where changes are not followed.
-    pub window: Option<Window>,
+    /// On the source's log, and on the target's. `None` where its changes are not followed.
+    windows: [Option<Window>; 2],
     /// The last whole reading, less its flaws. `None` until the first sweep is done.
     pub covered: Option<TableResult>,
+    /// When its last sweep began.
     pub read_at: Timestamp,
+    /// When its last reading of all rows began, if that was one of owed ranges.
+    reread_at: Timestamp,
+    /// Every row has been read since then, and what that found is among its flaws.
+    pub vouched: Option<Timestamp>,
     pub backlog: Backlog,
     pub flaws: Flaws,
     pub task: Option<Task>,
@@ -56,6 +63,8 @@ pub struct Tracked {
     follows: bool,
     resume: Option<Resumption>,
     swept: Swept,
+    /// Why its last reading came to no verdict.
+    failure: Option<String>,
     /// When ranges may next be read, unless someone is waiting.
     due: Instant,
 }
@@ -66,15 +75,36 @@ impl Tracked {
         let window = follower.map(|follower| {
             session.supply.take_keys(&job.name).unwrap_or_else(|| Window::on_keys(follower, &job.name))
         });
-        let (covered, backlog, flaws, task, resweep, verified, swept) = Default::default();
+        let of_target = session.listener.as_ref().ok().zip(job.plan.as_ref().ok()).filter(|_| follows);
+        let windows =
+            [window, of_target.map(|(listener, plan)| Window::on_keys(&listener.follower, &plan.target.table.name))];
+        let (covered, reread_at, vouched, backlog, flaws, task, resweep, verified, swept, failure) = Default::default();
         let (read_at, due) = (Timestamp::now(), Instant::now());
-        Self { job, window, covered, read_at, backlog, flaws, task, resweep, verified, follows, resume, swept, due }
+        Self {
+            job,
+            windows,
+            covered,
+            read_at,
+            reread_at,
+            vouched,
+            backlog,
+            flaws,
+            task,
+            resweep,
+            verified,
+            follows,
+            resume,
+            swept,
+            failure,
+            due,
+        }
     }
 
     pub fn restore(&mut self, Saved { fingerprint, rows, owed, uncut, read_at, .. }: Saved) {
         if self.plan().is_some_and(|plan| plan.fingerprint() == fingerprint) {
             let kept = vec![ChunkResult { source_rows: rows, ..ChunkResult::default() }];
-            (self.resume, self.read_at) = (Some(Resumption { fingerprint, kept, again: owed, uncut }), read_at);
+            let resume = Resumption { fingerprint, kept, again: owed, uncut, ..Resumption::default() };
+            (self.resume, self.read_at) = (Some(resume), read_at);
         }
     }
 
@@ -97,21 +127,31 @@ impl Tracked {
         self.task.as_mut().is_some_and(|task| task.has_ended(context))
     }
 
+    /// False after DDL on either side.
+    pub fn are_windows_open(&self) -> bool {
+        self.windows.iter().flatten().all(Window::is_open)
+    }
+
+    /// Every row has been read since then.
+    pub fn last_read(&self) -> Timestamp {
+        self.read_at.max(self.reread_at)
+    }
+
     /// Whether what is known still refers to the table as it is.
     pub fn is_intact(&self, session: &Session) -> bool {
         match (self.plan(), session.plans.get(&self.job.name)) {
-            (Some(plan), Some(current)) => {
-                Arc::ptr_eq(plan, &current) && self.window.as_ref().is_none_or(Window::is_open)
-            }
+            (Some(plan), Some(current)) => Arc::ptr_eq(plan, &current) && self.are_windows_open(),
             (plan, current) => plan.is_none() && current.is_none(),
         }
     }
 
-    /// Owes what the log has shown since the last round.
+    /// Owes what the logs have shown since the last round.
     pub fn take_changes(&mut self, slack: Duration) -> Result<()> {
         let Some(plan) = self.job.plan.as_ref().ok().filter(|_| self.follows) else { return Ok(()) };
-        let window = self.window.as_ref().filter(|_| !plan.source.table.unlogged);
-        self.backlog.add_changes(plan, window.and_then(|window| window.drain().ok()), slack)
+        let [of_source, of_target] = &self.windows;
+        let of_source = of_source.as_ref().filter(|_| !plan.source.table.unlogged);
+        self.backlog.add_changes(plan, of_source.and_then(|window| window.drain().ok()), slack)?;
+        of_target.as_ref().map_or(Ok(()), |window| self.backlog.add(plan, window.drain().ok()).map(drop))
     }
 
     /// Starts the first sweep, or a reading of what is owed. Returns whether it has.
@@ -131,8 +171,10 @@ impl Tracked {
         if self.covered.is_none() {
             if self.resume.is_none() {
                 // The sweep reads all that these stand for, so what an earlier try read no longer counts.
-                (self.read_at, *lock(&self.swept)) = (Timestamp::now(), None);
-                self.backlog.ranges.retain(|_| session.supply.has_older_records(&self.job.name));
+                let has_older = session.supply.has_older_records(&self.job.name);
+                let began = session.context.start.as_ref().filter(|_| has_older).map(|start| start.time);
+                (self.read_at, *lock(&self.swept)) = (began.unwrap_or_else(Timestamp::now), None);
+                self.backlog.ranges.retain(|_| has_older);
             }
             let (swept, next) = (self.swept.clone(), on_chunk.cloned());
             let on_chunk: OnChunk = Arc::new(move |plan: &Plan, chunk: &ChunkResult, uncut: &[Span]| {
@@ -145,15 +187,16 @@ impl Tracked {
             });
             let work = Work { from: self.resume.clone(), recorded: true, on_chunk: Some(on_chunk), ..Work::default() };
             // A sweep that is resumed, or takes older records, does not stand for the ranges that changed meanwhile.
-            self.task =
-                Some(Task::spawn(session, self.job.clone(), work, mark.filter(|_| self.backlog.ranges.is_empty())));
+            let settles = mark.filter(|_| self.backlog.ranges.is_empty());
+            self.task = Some(Task::spawn(session, self.job.clone(), work, settles, self.read_at));
         } else if let Some(plan) =
             self.plan().cloned().filter(|_| !self.backlog.ranges.is_empty() || !self.flaws.chunks.is_empty())
         {
             self.flaws.chunks.iter().for_each(|chunk| self.backlog.owe_range(&plan, chunk.span.clone()));
             let again = std::mem::take(&mut self.backlog.ranges);
+            let read_at = if again.contains(&Span::default()) { Timestamp::now() } else { self.last_read() };
             let from = Some(Resumption { fingerprint: plan.fingerprint(), again, ..Resumption::default() });
-            self.task = Some(Task::spawn(session, self.data_job(), Work { from, ..Work::default() }, mark));
+            self.task = Some(Task::spawn(session, self.data_job(), Work { from, ..Work::default() }, mark, read_at));
         }
         self.task.is_some()
     }
@@ -167,7 +210,7 @@ impl Tracked {
             Ok(())
         });
         let work = Work { from: None, recorded: true, on_chunk: Some(on_chunk), pace };
-        let mut task = Task::spawn(session, self.data_job(), work, Some(mark));
+        let mut task = Task::spawn(session, self.data_job(), work, Some(mark), mark.time);
         task.suspects = suspects;
         self.resweep = Some(task);
     }
@@ -177,10 +220,12 @@ impl Tracked {
         self.collect_resweep()?;
         let Some((task, outcome)) = Task::take_ended(&mut self.task)? else { return Ok(None) };
         let (job, is_sweep) = (self.job.clone(), self.covered.is_none());
+        let restored = self.resume.as_ref().map(|resume| resume.kept.iter().map(|chunk| chunk.source_rows).sum());
         self.due = Instant::now() + LEAST_REST;
+        self.failure = outcome.as_ref().and_then(|(result, _)| result.undecided.clone());
         let Some((result, _)) = outcome.as_ref().filter(|(result, _)| result.undecided.is_none()) else {
             self.owe_ranges(task.spans);
-            return Ok(Some(Finished { job, is_sweep, outcome }));
+            return Ok(Some(Finished { job, is_sweep, restored, outcome }));
         };
         if result.counts().differing() > 0 || (!is_sweep && result.reason().is_none()) {
             self.due = self.due.max(Instant::now() + task.began.elapsed() * REST_PER_WORK);
@@ -195,8 +240,11 @@ impl Tracked {
             self.covered =
                 Some(TableResult { chunks: without_flaws(&result.chunks), rows: Vec::new(), ..result.clone() });
         }
-        self.verified = task.settles.or(self.verified.take());
-        Ok(Some(Finished { job, is_sweep, outcome }))
+        self.reread_at = self.reread_at.max(task.read_at);
+        if task.settles.is_some() {
+            (self.verified, self.vouched) = (task.settles, self.vouched.max(Some(task.read_at)));
+        }
+        Ok(Some(Finished { job, is_sweep, restored, outcome }))
     }
 
     /// This round leaves changes unverified, so a task that it started does not vouch for its mark.
@@ -214,7 +262,7 @@ impl Tracked {
             && is_current
             && self.is_intact(session)
         {
-            self.verified = Some(mark.clone());
+            (self.verified, self.vouched) = (Some(mark.clone()), Some(self.last_read()));
         }
     }
 
@@ -222,7 +270,7 @@ impl Tracked {
         let mut result = self.covered.clone().unwrap_or_else(|| TableResult {
             plan: self.plan().cloned(),
             chunks: lock(&self.swept).as_ref().map(|swept| swept.1.clone()).unwrap_or_default(),
-            undecided: Some("its first sweep has not finished".into()),
+            undecided: self.failure.clone().or_else(|| Some("its first sweep has not finished".into())),
             ..TableResult::of(&self.job.name, &self.job.target_name)
         });
         if self.covered.is_some() && !self.is_intact(session) {
@@ -263,8 +311,8 @@ impl Tracked {
         if let Some((task, outcome)) = Task::take_ended(&mut self.resweep)? {
             found.extend(suspects(&task));
             let result = outcome.map(|(result, _)| result).filter(|result| result.undecided.is_none());
-            if let (Some(covered), Some(result), Some(mark)) = (&mut self.covered, result, task.settles) {
-                (covered.chunks, self.read_at) = (without_flaws(&result.chunks), mark.time);
+            if let (Some(covered), Some(result)) = (&mut self.covered, result) {
+                (covered.chunks, self.read_at) = (without_flaws(&result.chunks), task.read_at);
             }
         }
         // What is known to be flawed is read again anyway.

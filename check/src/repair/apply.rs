@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use comparator::{RowVerdict, Suspect};
 use engines::Relay;
-use proto::{Advance, ChunkResult, DiffKind, Error, ErrorKind, Key, Plan, Position, Result, RowDiff, Step, Verdict};
+use proto::{Advance, DiffKind, Error, ErrorKind, Key, Plan, Position, Result, RowDiff, Step, Verdict};
 use reader::Spool;
 
 use super::steps::{inseparable, inserts_first, keys, transactions, uncompared};
@@ -131,13 +131,9 @@ impl<'a> Mender<'a> {
             if round == ROUNDS {
                 break;
             }
-            let is_failed = |chunk: &&ChunkResult| chunk.verdict() != Verdict::Consistent && !chunk.is_only_behind();
-            let failed = result.chunks.iter().filter(is_failed);
-            let again = Resumption {
-                fingerprint: plan.fingerprint(),
-                again: failed.map(|chunk| chunk.span.clone()).collect(),
-                ..Resumption::default()
-            };
+            result.chunks.retain(|chunk| chunk.verdict() != Verdict::Consistent && !chunk.is_only_behind());
+            result.chunks.iter_mut().for_each(|chunk| chunk.is_uncut = false);
+            let again = Resumption::of(plan.fingerprint(), &result.chunks, &[])?;
             let earlier = (result.counts(), result.rows);
             (result, diffs) = find_again(&self.session, job, Some(again)).await?;
             if self.relay.is_some() && earlier.0 == result.counts() && earlier.1 == result.rows {

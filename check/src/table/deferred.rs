@@ -4,24 +4,23 @@
 //! the target may have lost a later write, or hold a row that the source has inserted since. So the chunks leave these
 //! rows out, and each is held against the version that it had at the target's position.
 
-use comparator::{Digest, Suspect};
+use comparator::Digest;
 use proto::{ErrorKind, Key, Position, Result};
 
-use super::checked::Checked;
+use super::scattered::Scattered;
 use super::sweep::Sweep;
-use crate::rows::{self, Grounds, batch_rows};
+use crate::rows::batch_rows;
 
-/// `None` if they are all right, or none can be judged.
-pub async fn check(sweep: &Sweep) -> Result<Option<Checked>> {
+pub async fn check(sweep: &Sweep, scattered: &mut Scattered<'_>) -> Result<()> {
     let (session, plan, replayer) = (&sweep.session, &sweep.plan, &sweep.session.replayer);
     let (Some(until), Some(trail)) = (sweep.deferred.filter(|_| !plan.keyless()), &sweep.trail) else {
-        return Ok(None);
+        return Ok(());
     };
     let behind = replayer.fence.behind();
     if behind.is_some_and(|behind| !behind.applied.is_still) {
-        return Ok(None);
+        return Ok(());
     }
-    let (most, mut last, mut suspects, mut checked) = (batch_rows(&plan.source), None, Vec::new(), Checked::default());
+    let (most, mut last, mut suspects) = (batch_rows(&plan.source), None, Vec::new());
     loop {
         let page = trail.after(last.as_ref(), most - suspects.len())?;
         last = page.last_key_value().map(|(key, _)| key.clone());
@@ -42,22 +41,7 @@ pub async fn check(sweep: &Sweep) -> Result<Option<Checked>> {
             }
         }
         if suspects.len() >= most.div_ceil(2) || last.is_none() {
-            let judge = || {
-                let grounds = Grounds { moves: sweep.moves.as_deref(), ..Grounds::default() };
-                rows::judge(
-                    session,
-                    plan,
-                    suspects.iter().map(|key| Suspect::new(key.clone(), None)).collect(),
-                    grounds,
-                )
-            };
-            session
-                .retry
-                .run(judge)
-                .await?
-                .into_iter()
-                .try_for_each(|(_, verdict)| checked.add_verdict(verdict, sweep))?;
-            suspects.clear();
+            scattered.judge(&std::mem::take(&mut suspects)).await?;
         }
         if last.is_none() {
             break;
@@ -68,6 +52,5 @@ pub async fn check(sweep: &Sweep) -> Result<Option<Checked>> {
     {
         return Err(ErrorKind::Schema.because(why));
     }
-    checked.show_in_sums(sweep);
-    Ok((checked.result.counts != Default::default()).then_some(checked))
+    Ok(())
 }

@@ -11,6 +11,7 @@ mod look;
 mod lost;
 mod narrow;
 mod pipeline;
+mod scattered;
 mod sweep;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use sweep::Sweep;
 pub use sweep::{OnChunk, Work};
 
 use crate::counters::collisions;
+use crate::indexes;
 use crate::outcome::TableResult;
 use crate::retry::is_fatal;
 use crate::session::Session;
@@ -87,7 +89,11 @@ async fn attempt(session: &Arc<Session>, job: &Job, work: &Work, prior: Option<P
                 Err(error) => result.undecided = Some(error.message),
             }
             let readers = [&session.agent.reader, &session.replayer.reader];
-            session.indexes.audit((readers, &session.retry), (plan, &sweep.scan), &mut result).await?;
+            // An audit reads the whole index. Only a repair is worth that for a few changed rows.
+            match result.read_at().is_some() && !session.settings.all_rows {
+                true => indexes::take_on_trust(plan, &mut result),
+                false => session.indexes.audit((readers, &session.retry), (plan, &sweep.scan), &mut result).await?,
+            }
         }
         Err(why) => result.skipped = Some(why.clone()),
     }

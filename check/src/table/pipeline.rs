@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::checked::Checked;
 use super::look::Place;
+use super::scattered::Scattered;
 use super::sweep::{Sweep, Work};
 use super::{chunk, deferred};
 use crate::outcome::TableResult;
@@ -40,7 +41,7 @@ pub async fn run(
     let collecting = async {
         let (mut early, mut reported) = (BTreeMap::new(), HashSet::new());
         // The rows that are left to the end lie anywhere, so until then no chunk may stand in a later run.
-        let pending = Vec::from_iter(sweep.deferred.map(|_| Span::default()));
+        let pending = Vec::from_iter((sweep.deferred.is_some() || sweep.owed.is_some()).then(Span::default));
         while let Some(done) = finished.recv().await {
             early.insert(done.0.result.number, done);
             while let Some((mut checked, uncut)) = early.remove(&(result.chunks.len() as u64 + 1)) {
@@ -123,14 +124,39 @@ async fn produce(
         let result = ChunkResult { span: span.clone(), reason, is_uncut: true, ..ChunkResult::default() };
         send(result.into(), number, rest[at + 1..].to_vec()).await?;
     }
-    let scattered = match deferred::check(sweep).await {
-        Err(error) => Some(ChunkResult { reason: Some(reason(error)?), ..ChunkResult::default() }.into()),
-        Ok(checked) => checked,
-    };
-    for (checked, number) in scattered.into_iter().zip(numbers) {
+    for (checked, number) in scattered(sweep).await?.into_iter().zip(numbers) {
         send(checked, number, Vec::new()).await?;
     }
     Ok(())
+}
+
+/// The rows that are read by key. `None` if there is nothing to say of any.
+async fn scattered(sweep: &Sweep) -> Result<Option<Checked>> {
+    let judged = async {
+        let mut scattered = Scattered::new(sweep);
+        deferred::check(sweep, &mut scattered).await?;
+        if let Some(owed) = &sweep.owed {
+            scattered.judge_owed(owed).await?;
+        }
+        Ok(scattered.into_chunk())
+    };
+    let mut checked = match judged.await {
+        Ok(checked) => checked,
+        Err(error) => ChunkResult { reason: Some(reason(error)?), ..ChunkResult::default() }.into(),
+    };
+    let result = &mut checked.result;
+    (result.is_scattered, result.read_at) = (true, sweep.owed.as_ref().and_then(|owed| owed.read_at));
+    if sweep.owed.is_some() {
+        note_behind(sweep, result);
+    }
+    Ok((sweep.owed.is_some() || result.verdict() != Verdict::Consistent).then_some(checked))
+}
+
+/// No chunk of a target that has not caught up is consistent.
+fn note_behind(sweep: &Sweep, chunk: &mut ChunkResult) {
+    if let Some(behind) = sweep.session.replayer.fence.behind().filter(|_| chunk.reason.is_none()) {
+        (chunk.reason, chunk.is_behind) = (Some(behind.why.clone()), true);
+    }
 }
 
 /// Why a chunk is undecided. Only what ends the table's attempt stays an error.
@@ -148,10 +174,7 @@ async fn finish(sweep: &Sweep, number: u64, chunk: &Arc<Chunk>, admitted: u64, t
                 .into()
         }
     };
-    // No chunk of a target that has not caught up is consistent.
-    if let Some(behind) = session.replayer.fence.behind().filter(|_| checked.result.reason.is_none()) {
-        (checked.result.reason, checked.result.is_behind) = (Some(behind.why.clone()), true);
-    }
+    note_behind(sweep, &mut checked.result);
     if plan.ordered || plan.source.index.is_none() {
         session.replayer.reader.throttle.correct(&plan.source, admitted, checked.result.source_rows);
     }
@@ -165,7 +188,7 @@ async fn record(sweep: &Sweep, chunk: &ChunkResult) -> Result<()> {
     sweep.session.ledger.settle(sweep.attempt.as_ref(), &sweep.plan.source, chunk).await
 }
 
-/// A row that changes its key can be found wrong in two chunks; it counts in the first. `reported` has the keys of
+/// A row that changes its key can be found wrong twice under one; it counts once. `reported` has the keys of
 /// `rows`, and so no more than `--report-rows`.
 fn keep_rows(
     sweep: &Sweep,
@@ -174,7 +197,7 @@ fn keep_rows(
     rows: &mut Vec<RowDiff>,
     all: &mut Spool<RowDiff>,
 ) -> Result<()> {
-    let (settings, first) = (&sweep.session.settings, rows.len());
+    let settings = &sweep.session.settings;
     let mut weight: usize = if checked.diffs.is_empty() { 0 } else { rows.iter().map(RowDiff::weight).sum() };
     for diff in checked.diffs.iter() {
         let diff = diff?;
@@ -187,9 +210,9 @@ fn keep_rows(
         }
         if rows.len() < settings.row_cap && weight < KEPT_BYTES {
             weight += diff.weight();
+            reported.insert(diff.key.clone());
             rows.push(diff);
         }
     }
-    reported.extend(rows[first..].iter().map(|diff| diff.key.clone()));
     Ok(())
 }

@@ -44,6 +44,8 @@ pub struct Sweep {
     pub moves: Option<Arc<Window>>,
     /// The target stands apart from the records, so the rows written up to here are left to `deferred`.
     pub deferred: Option<Position>,
+    /// An earlier run, if that leaves rows to be read by key, or has the logs vouch for the others.
+    pub owed: Option<Resumption>,
     /// Why stored records are not used.
     pub note: Option<String>,
     /// Chunks go straight to a look at their rows.
@@ -74,12 +76,14 @@ impl Sweep {
         let own = || Arc::new(Scan::new(&session.agent, request.clone(), cutting.clone()));
         let (scan, floor) = match records {
             Some(Records::Shared(scans)) => (scans.open(request.clone(), cutting.clone()), None),
-            Some(Records::Stored(run)) if kept.is_empty() && cutting.again.is_empty() => {
+            Some(Records::Stored(run)) if kept.is_empty() && cutting.again.is_empty() && !cutting.todo.is_empty() => {
                 let stored = stored(session, run, (plan, trail.as_deref()), (request.clone(), cutting.clone())).await?;
                 stored.map_or_else(|| (own(), None), |(scan, floor)| (Arc::new(scan), Some(floor)))
             }
             _ => (own(), None),
         };
+        let is_owed = |from: &Resumption| from.serves(plan) && (from.read_at.is_some() || !from.keys.is_empty());
+        let owed = work.from.clone().filter(is_owed);
         let is_read_again = floor.is_none() && session.supply.is_stored();
         let sweep = Self {
             session: session.clone(),
@@ -91,7 +95,7 @@ impl Sweep {
             lists_first: AtomicBool::default(),
             wrong_rows: AtomicU64::default(),
             halted: AtomicBool::default(),
-            scan, attempt, trail, moves,
+            scan, attempt, trail, moves, owed,
         };
         Ok((Arc::new(sweep), kept))
     }
@@ -140,7 +144,7 @@ fn cutting(session: &Session, plan: &Plan, request: &Request, work: &Work) -> (V
     let (kept, again, todo) = match work.from.clone().filter(|from| from.fingerprint == plan.fingerprint()) {
         // All the others lie within it.
         Some(from) if from.again.contains(&Span::default()) => (Vec::new(), vec![Span::default()], Vec::new()),
-        Some(from) if !from.uncut.contains(&Span::default()) => (from.kept, from.again, from.uncut),
+        Some(from) if from.serves(plan) => (from.kept, from.again, from.uncut),
         _ => (Vec::new(), Vec::new(), Chunker::everything(request, settings.part)),
     };
     let part = settings.part.map(|part| (part, (session.link.target.clone(), plan.target.clone())));
@@ -163,9 +167,9 @@ async fn stored(
     Ok(run.scan(&session.agent, request, cutting).await?.map(|scan| (scan, floor)))
 }
 
-/// A target that is delayed on purpose is taken where it stands, and any other once it has caught up.
+/// A target that is delayed on purpose, and running, is taken where it stands, and any other once it has caught up.
 async fn floor(session: &Session) -> Result<Position> {
-    let (link, is_delayed) = (&session.link, !session.link.roles[1].delay.is_zero());
+    let (link, is_delayed) = (&session.link, session.link.roles[1].is_only_delayed());
     if let (true, Ok(replica), Ok(log)) = (is_delayed && session.context.fence == "replica", &link.replica, &link.log)
         && let Some(applied) = replica.applied().await?
         && let Ok(position) = log.locate(&applied.pending).await

@@ -15,9 +15,9 @@ use tokio::time::Instant;
 
 pub use crate::driver::Mark;
 pub use crate::driver::checkpoint::{Checkpoint, Keeper};
-use crate::driver::{Aim, Driver, Outline};
+use crate::driver::{Aim, Driver, Finished, Outline};
 use crate::fleet::Member;
-use crate::preflight::Start;
+use crate::preflight::{Listening, Start};
 use crate::retry::is_fatal;
 use crate::settings::Settings;
 
@@ -97,8 +97,9 @@ impl Watch {
         let link = self.member.link(&self.settings).await?;
         // A fleet's agent may take the source's connection, and the fleet then closes it.
         self.monitor.close_later([link.target.clone()]);
-        let (session, survey) =
-            self.member.open(link, &self.settings, (Start { from, ..Start::default() }, true)).await?;
+        let target_log = self.checkpoint.as_ref().and_then(|saved| saved.target_bookmark.as_ref()).map(Resume::at);
+        let start = Start { from, target_log: Listening::From(target_log), ..Start::default() };
+        let (session, survey) = self.member.open(link, &self.settings, (start, true)).await?;
         self.monitor.close_later(session.own_source());
         let mut driver = Driver::new(&session, Outline::new(survey.objects, survey.blind_spots), true, None);
         survey.jobs.into_iter().for_each(|job| driver.add(job, None));
@@ -111,6 +112,9 @@ impl Watch {
         let (Settings { run, target_name, .. }, context) = (&self.settings, &session.context);
         let tables = driver.tables.len();
         tracing::info!(target = target_name, run, method = context.method, fence = context.fence, tables, "watching");
+        if let Some(why) = session.listener.as_ref().err().filter(|_| context.reads_log) {
+            tracing::warn!(target = target_name, %why, "a write straight to the target goes unseen until its row is read");
+        }
         Ok(driver)
     }
 
@@ -122,7 +126,8 @@ impl Watch {
             let from = Some((Instant::now(), Timestamp::now()));
             let waiting = *gates.borrow_and_update();
             let asked = waiting.asked.filter(|_| waiting.waiting > 0);
-            let mut outcome = driver.round(Aim { from, asked, resweep: Some(self.resweep) }).await;
+            let read_since = asked.and(waiting.read_since);
+            let mut outcome = driver.round(Aim { from, asked, resweep: Some(self.resweep), read_since }).await;
             if outcome.is_ok() && kept.elapsed() >= KEEP_EVERY {
                 self.keep(&driver);
                 kept = Instant::now();
@@ -141,9 +146,14 @@ impl Watch {
 
     fn publish(&self, driver: &mut Driver, trouble: Option<Error>) {
         let target = &self.settings.target_name;
-        for (result, _) in driver.finished.drain(..).filter(|ended| ended.is_sweep).filter_map(|ended| ended.outcome) {
-            if result.undecided.is_none() {
-                tracing::info!(target, table = result.name.to_string(), verdict = result.verdict().name(), "swept");
+        for Finished { restored, outcome, .. } in driver.finished.drain(..).filter(|ended| ended.is_sweep) {
+            let Some((result, _)) = outcome.filter(|(result, _)| result.undecided.is_none()) else { continue };
+            let (table, verdict) = (result.name.to_string(), result.verdict().name());
+            let rows = result.chunks.iter().map(|chunk| chunk.source_rows).sum::<u64>();
+            match restored.map(|restored| rows.saturating_sub(restored)) {
+                _ if result.plan.is_none() => tracing::info!(target, table, verdict, "its rows cannot be compared"),
+                None => tracing::info!(target, table, verdict, rows, "swept"),
+                Some(rows) => tracing::info!(target, table, verdict, rows_read = rows, "resumed from the checkpoint"),
             }
         }
         trouble.iter().for_each(|error| self.member.observer().error(error));

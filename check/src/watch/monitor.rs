@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use engines::Database;
+use jiff::Timestamp;
 use proto::{Verdict, lock};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -29,6 +30,8 @@ pub struct Status {
     pub tables: Vec<TableResult>,
     /// Every row has been read, and every change up to here verified.
     pub verified: Option<Mark>,
+    /// Every row has been read since then.
+    pub read_at: Option<Timestamp>,
     /// Of the first sweep, from 0 to 1.
     pub progress: f64,
     /// The target's, and the log reader's.
@@ -43,11 +46,12 @@ impl Status {
     }
 }
 
-/// The gates that are waiting: how many, and when the last one asked.
+/// The gates that are waiting: how many, when the last one asked, and the latest `read_since` of any.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Gates {
     pub waiting: usize,
     pub asked: Option<Instant>,
+    pub read_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -63,10 +67,14 @@ impl Monitor {
         self.status.borrow().clone()
     }
 
-    /// The cutover question. The verdict is `Consistent` only if a round that began after this call bears it out.
-    pub async fn gate(&self, timeout: Duration) -> (Verdict, Arc<Status>) {
-        let (_waiting, asked) = Waiting::new(self);
-        let is_fresh = |status: &Status| status.verified.as_ref().is_some_and(|mark| mark.began >= asked);
+    /// The cutover question. The verdict is `Consistent` only if a round that began after this call bears it out, and
+    /// every row has been read since `read_since`.
+    pub async fn gate(&self, timeout: Duration, read_since: Option<Timestamp>) -> (Verdict, Arc<Status>) {
+        let (_waiting, asked) = Waiting::new(self, read_since);
+        let is_fresh = |status: &Status| {
+            status.verified.as_ref().is_some_and(|mark| mark.began >= asked)
+                && (status.read_at >= read_since || status.verdict() == Verdict::Inconsistent)
+        };
         let is_final = |status: &Arc<Status>| is_fresh(status) && status.verdict() != Verdict::Undecided;
         drop(tokio::time::timeout(timeout, self.status.subscribe().wait_for(is_final)).await);
         let status = self.status();
@@ -106,11 +114,12 @@ struct Waiting<'a>(&'a Monitor);
 
 impl<'a> Waiting<'a> {
     /// Also returns the time of asking, taken under the lock so that no round can begin after it unaware.
-    fn new(monitor: &'a Monitor) -> (Self, Instant) {
+    fn new(monitor: &'a Monitor, read_since: Option<Timestamp>) -> (Self, Instant) {
         let mut asked = Instant::now();
         monitor.gates.send_modify(|gates| {
             asked = Instant::now();
-            *gates = Gates { waiting: gates.waiting + 1, asked: Some(asked) };
+            let read_since = read_since.max(gates.read_since.filter(|_| gates.waiting > 0));
+            *gates = Gates { waiting: gates.waiting + 1, asked: Some(asked), read_since };
         });
         (Self(monitor), asked)
     }

@@ -1,8 +1,10 @@
 //! The driver's state, as a status and as a checkpoint.
 
+use replayer::Listener;
+
 use super::monitor::{Phase, Status};
-use crate::driver::Driver;
 use crate::driver::checkpoint::Checkpoint;
+use crate::driver::{Bookmarks, Driver};
 use crate::facts;
 use crate::outcome::TableResult;
 use crate::session::Session;
@@ -26,7 +28,8 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
     }
     let mut context = session.context.clone();
     if context.reads_log {
-        context.assumes.extend(facts::assumptions_of_watch(&session.link));
+        let of_target = session.listener.as_ref().map(Listener::assumptions).map_err(Clone::clone);
+        context.assumes.extend(facts::assumptions_of_logs(&session.link, &session.settings, of_target));
     }
     let results = driver.tables.values().map(|table| table.result(session));
     Status {
@@ -35,6 +38,7 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
         trouble,
         tables: results.chain(outline.blind_spots.iter().cloned()).chain(objects).collect(),
         verified: driver.verified().cloned(),
+        read_at: driver.read_at(),
         progress: read / f64::max(all, 1.0),
         lags: session.lags(),
     }
@@ -42,9 +46,10 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
 
 /// Only after a round that has gone through. `None` where the log is not read.
 pub fn checkpoint(driver: &Driver) -> Option<Checkpoint> {
-    let (link, (bookmark, mark)) = (&driver.session.link, driver.bookmark.clone()?);
+    let (link, Bookmarks { source, target, mark }) = (&driver.session.link, driver.bookmarks.clone()?);
     Some(Checkpoint {
-        bookmark,
+        bookmark: source,
+        target_bookmark: target,
         gtids: mark.point.map(|point| point.gtids).unwrap_or_default(),
         servers: [&link.source, &link.target].map(|server| server.identity().instance.clone()),
         log_state: link.roles[0].log_state.clone(),
@@ -52,10 +57,11 @@ pub fn checkpoint(driver: &Driver) -> Option<Checkpoint> {
     })
 }
 
-/// Whether these are the servers that were read, and the source's log has had all its writes since.
-pub fn can_resume(Session { link, context, .. }: &Session, saved: &Checkpoint) -> bool {
+/// Whether these are the servers that were read, and the logs that are read have had all their writes since.
+pub fn can_resume(Session { link, context, listener, .. }: &Session, saved: &Checkpoint) -> bool {
     let mut servers = [&link.source, &link.target].into_iter().zip(&saved.servers);
     context.reads_log
+        && (listener.is_err() || saved.target_bookmark.is_some())
         && servers.all(|(server, stored)| server.identity().answers_to(stored))
         && saved.log_state == link.roles[0].log_state
 }

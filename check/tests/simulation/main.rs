@@ -1,8 +1,11 @@
 //! The core on an in-memory engine, under seeded schedules of writes, key moves, delay, parallel and stopped appliers,
-//! lost and repeated changes, lost connections, restarts, gaps in the log and failovers. An oracle that knows the truth
-//! judges every verdict. `RP_SEED=N` replays one schedule, and `RP_SCHEDULES=N` runs more.
+//! lost and repeated changes, writes to the target, lost connections, restarts, gaps in either log and failovers. An
+//! oracle that knows the truth judges every verdict.
+//!
+//! `RP_SEED=N` replays one schedule, and `RP_SCHEDULES=N` runs more.
 
 mod link;
+mod log;
 mod network;
 mod oracle;
 mod schedule;

@@ -55,6 +55,7 @@ pub fn objection(world: &World, target: &Target, answer: &Answer) -> Option<Stri
     let is_all_known = world.images == Images::Full
         && world.commits.iter().all(|commit| commit.logged == Logged::Rows)
         && (world.failover_at, world.purged_at, world.flakiness) == (NEVER, NEVER, 0.0)
+        && target.timeline.last().is_none_or(|last| last.0 < answer.claim.through)
         && world.commits.last().is_none_or(|last| last.visible_at < answer.claim.through);
     let wrong: BTreeSet<i128> = target.faults(NEVER, NEVER).into_iter().flatten().map(|row| row.key).collect();
     let has_stood_still = answer.is_behind && target.stop.is_some_and(|(time, _)| time < answer.claim.through);

@@ -13,7 +13,7 @@ use crate::network::Network;
 use crate::oracle::{Answer, Claim};
 use crate::server::address;
 use crate::store::Store;
-use crate::world::{Images, World};
+use crate::world::{Images, Strays, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -25,6 +25,10 @@ pub enum Mode {
     Replay,
     /// Killed and started again, and then asked at its gate.
     Watch,
+    /// The same, with `--max-age`.
+    MaxAge,
+    /// A check, and then checks with `--since` the one before, the last perhaps killed and resumed.
+    Since,
 }
 
 pub struct Run {
@@ -35,17 +39,22 @@ pub struct Run {
 }
 
 pub fn run(seed: u64) -> Run {
-    let modes =
-        [Mode::Check, Mode::Check, Mode::Check, Mode::Resume, Mode::Replay, Mode::Replay, Mode::CatchUp, Mode::Watch];
+    use Mode::*;
+    let modes = [Check, Check, Check, Resume, Replay, Replay, CatchUp, Watch, Watch, MaxAge, Since, Since, Since];
     let mode = modes[seed as usize % modes.len()];
-    // Writes on the target alone are beyond what the source's log can vouch for.
-    let world = World::new(seed, !matches!(mode, Mode::Watch | Mode::CatchUp | Mode::Replay));
-    let mode = if world.images == Images::None && mode == Mode::Replay { Mode::Check } else { mode };
+    // A write to the target after its row was read shows only in the target's log.
+    let strays = match mode {
+        CatchUp | Replay => Strays::None,
+        Watch => Strays::ThoseWithLogs,
+        Check | Resume | MaxAge | Since => Strays::All,
+    };
+    let world = World::new(seed, strays);
+    let mode = if world.images == Images::None && mode == Replay { Check } else { mode };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let network = Network::new(world, seed);
         let stores = network.world.targets.iter().map(|_| Store::default()).collect();
-        let schedule = Schedule { settings: settings(&network, mode), network: network.clone(), stores };
+        let mut schedule = Schedule { settings: settings(&network, mode), network: network.clone(), stores };
         network.until(network.pick(0..1200)).await;
         let answers = tokio::time::timeout(Duration::from_secs(3600), schedule.play(mode)).await;
         Run { mode, answers: answers.unwrap_or_else(|_| panic!("seed {seed} hangs")), network }
@@ -59,13 +68,22 @@ struct Schedule {
 }
 
 impl Schedule {
-    async fn play(&self, mode: Mode) -> Vec<Answer> {
-        let (network, began) = (&self.network, self.network.now());
+    async fn play(&mut self, mode: Mode) -> Vec<Answer> {
+        let network = self.network.clone();
         let a_while = |most: u64| Duration::from_millis(network.pick(0..most));
+        for _ in 0..if mode == Mode::Since { network.pick(1..3) } else { 0 } {
+            self.check(None).await;
+            self.stores = self.stores.iter().map(Store::next).collect();
+            tokio::time::sleep(a_while(1000)).await;
+        }
+        let began = network.now();
         let mut stored = None;
         match mode {
             Mode::Resume => drop(tokio::time::timeout(a_while(700), self.check(None)).await),
-            Mode::Watch => drop(tokio::time::timeout(a_while(3000), self.watch(std::future::pending())).await),
+            Mode::Since if network.pick(0..3) == 0 => drop(tokio::time::timeout(a_while(400), self.check(None)).await),
+            Mode::Watch | Mode::MaxAge => {
+                drop(tokio::time::timeout(a_while(3000), self.watch(std::future::pending(), false)).await);
+            }
             Mode::Replay => {
                 let (origin, observer) =
                     (origin(network.line(), &Arc::new(Shelf::default())), Arc::new(Store::default()));
@@ -73,13 +91,13 @@ impl Schedule {
                 drop(tokio::time::timeout(a_while(4000), agent).await);
                 stored = StoredRun::open(&origin.records, None).await.ok().map(Arc::new);
             }
-            Mode::Check | Mode::CatchUp => {}
+            Mode::Check | Mode::CatchUp | Mode::Since => {}
         }
         let paused = network.now();
         tokio::time::sleep(a_while(if paused == began { 1 } else { 1500 })).await;
         let resumed = network.now();
-        if mode == Mode::Watch {
-            return self.watch(tokio::time::sleep(a_while(1500))).await;
+        if matches!(mode, Mode::Watch | Mode::MaxAge) {
+            return self.watch(tokio::time::sleep(a_while(1500)), mode == Mode::MaxAge).await;
         }
         let claim = |at: usize| match &stored {
             Some(_) if network.world.targets[at].delay > 0 => Claim { through: began, not_before: resumed },
@@ -123,7 +141,7 @@ impl Schedule {
     }
 
     /// Asks each target's gate once `ready` is.
-    async fn watch(&self, ready: impl Future<Output = ()>) -> Vec<Answer> {
+    async fn watch(&self, ready: impl Future<Output = ()>, reads_again: bool) -> Vec<Answer> {
         let monitors: Vec<Arc<Monitor>> = self.stores.iter().map(|_| Arc::default()).collect();
         let watch = async |((member, store), monitor): ((Member, &Store), &Arc<Monitor>)| {
             let (settings, checkpoint, monitor) =
@@ -133,7 +151,7 @@ impl Schedule {
         };
         let gate = async |monitor: &Arc<Monitor>| {
             let claim = Claim { through: self.network.now(), not_before: self.network.now() };
-            let (verdict, status) = monitor.gate(Duration::from_secs(10)).await;
+            let (verdict, status) = monitor.gate(Duration::from_secs(10), reads_again.then(jiff::Timestamp::now)).await;
             Answer {
                 verdict,
                 result: status.tables.first().cloned(),

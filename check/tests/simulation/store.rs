@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use proto::{ChunkResult, Plan, Result, RowDiff, Span, TableName, Verdict, lock};
+use proto::{Cause, ChunkResult, Plan, Result, RowDiff, Span, TableName, Verdict, lock};
 use rowproof_check::watch::{Checkpoint, Keeper};
-use rowproof_check::{Begun, Host, Journal, Observer, Resumption, Session, Spool, Survey, TableResult};
+use rowproof_check::{
+    Anchor, Baseline, Begun, Host, Journal, Known, Observer, Resumption, Session, Spool, Survey, TableResult,
+};
 
 use crate::server::table_name;
 
@@ -18,22 +20,30 @@ pub struct Kept {
     /// The result is as of the target's own position.
     pub is_behind: bool,
     pub checkpoint: Option<Checkpoint>,
+    anchor: Option<Anchor>,
 }
 
 #[derive(Clone, Default)]
-pub struct Store(pub Arc<Mutex<Kept>>);
+pub struct Store(pub Arc<Mutex<Kept>>, Option<Arc<Baseline>>);
 
 impl Store {
+    /// For a run with `--since` this one.
+    pub fn next(&self) -> Self {
+        let kept = lock(&self.0);
+        let known = kept.result.iter().filter(|result| result.reason().is_none()).map(|result| {
+            let keys = result.rows.iter().map(|diff| diff.key.clone()).collect();
+            (table_name(), Known { read_at: jiff::Timestamp::UNIX_EPOCH, keys, spans: Vec::new() })
+        });
+        let baseline =
+            kept.anchor.clone().map(|anchor| Baseline { run: "EARLIER".into(), anchor, tables: known.collect() });
+        Self(Arc::default(), baseline.map(Arc::new))
+    }
+
     fn resumption(&self) -> Begun {
         let kept = lock(&self.0);
-        let from = kept.progress.clone().map(|(fingerprint, uncut)| {
-            let (good, bad): (Vec<_>, Vec<_>) =
-                kept.chunks.iter().cloned().partition(|chunk| chunk.verdict() == Verdict::Consistent);
-            (
-                table_name(),
-                Resumption { fingerprint, kept: good, again: bad.into_iter().map(|chunk| chunk.span).collect(), uncut },
-            )
-        });
+        let from = kept.progress.as_ref();
+        let from =
+            from.map(|(fingerprint, uncut)| (table_name(), Resumption::of(*fingerprint, &kept.chunks, uncut).unwrap()));
         Begun { is_whole: from.is_none(), from: from.into_iter().collect() }
     }
 }
@@ -47,7 +57,7 @@ impl Host for Store {
         lock(&self.0).bookmark.clone()
     }
 
-    fn begin(&self, session: &Arc<Session>, _: &mut Survey, is_void: bool) -> Result<Begun> {
+    fn begin(&self, session: &Arc<Session>, survey: &mut Survey, is_void: bool) -> Result<Begun> {
         let (mut kept, source) = (lock(&self.0), session.context.servers[0].instance.clone());
         if is_void || kept.source != source {
             *kept = Kept { source, ..Kept::default() };
@@ -56,9 +66,20 @@ impl Host for Store {
             kept.bookmark.clone_from(&session.bookmark);
         }
         (kept.result, kept.is_behind) = (None, session.context.is_behind);
+        if kept.progress.is_none() {
+            kept.anchor = Some(Anchor::of(session, survey));
+        }
         drop(kept);
         Ok(self.resumption())
     }
+
+    fn baseline(&self) -> Option<&Baseline> {
+        self.1.as_deref()
+    }
+
+    fn remark(&self, _: Vec<String>, _: Vec<String>) {}
+
+    fn explain(&self, _: &TableName, _: Vec<Option<Cause>>) {}
 
     fn reopen(&self, _: &Arc<Session>, survey: &mut Survey) -> Begun {
         let mut kept = lock(&self.0);

@@ -79,13 +79,34 @@ pub struct Target {
     pub applied_at: Vec<u64>,
     /// When its applier stops, and whether on an error.
     pub stop: Option<(u64, bool)>,
+    /// When its own log so far is purged. `None` if it has no log to read.
+    pub log_purged_at: Option<u64>,
+    /// Its own log, in which each step of `timeline` shows a moment early.
+    pub log: Vec<Commit>,
     /// From each time on: what it holds, and what it would hold with no fault.
     pub timeline: Vec<(u64, Rows, Rows)>,
 }
 
+/// Which targets may apply a change a second time, or be written to. The source's log shows neither.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strays {
+    None,
+    ThoseWithLogs,
+    All,
+}
+
+/// What happens on a target.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Apply(usize),
+    Repeat(usize),
+    /// Makes the row under a key hold this value, or takes it away.
+    Write(i128, Option<i128>),
+    Truncate,
+}
+
 impl World {
-    /// With `has_stray_writes`, a target may apply a change a second time, which the source's log does not show.
-    pub fn new(seed: u64, has_stray_writes: bool) -> Self {
+    pub fn new(seed: u64, strays: Strays) -> Self {
         let rng = &mut StdRng::seed_from_u64(seed);
         let keys = [Keys::Integers, Keys::Integers, Keys::Integers, Keys::Texts, Keys::None][rng.random_range(0..5)];
         let images = [Images::Full, Images::Full, Images::Full, Images::Minimal, Images::Minimal, Images::None];
@@ -102,7 +123,7 @@ impl World {
             states,
         };
         for _ in 0..[1, 1, 1, 2, 3][rng.random_range(0..5)] {
-            let target = Target::new(rng, &world, has_stray_writes);
+            let target = Target::new(rng, &world, strays);
             world.targets.push(target);
         }
         world
@@ -169,7 +190,7 @@ fn apply(rows: &mut Rows, old: Option<Row>, new: Option<Row>, writes_all: bool) 
 }
 
 impl Target {
-    fn new(rng: &mut StdRng, world: &World, has_stray_writes: bool) -> Self {
+    fn new(rng: &mut StdRng, world: &World, strays: Strays) -> Self {
         let has_fence = rng.random_bool(0.85);
         let delay = if has_fence { [0, 0, 0, 0, 1800, 2500, 9000][rng.random_range(0..7)] } else { 0 };
         let (lag, is_parallel) = ([3, 40, 400][rng.random_range(0..3)], rng.random_bool(0.3));
@@ -185,25 +206,32 @@ impl Target {
         }
         let stop = (has_fence && rng.random_bool(0.06)).then(|| (rng.random_range(0..1500), false));
         let is_dead = world.targets.len() == 1 && rng.random_bool(0.1);
-        let mut target = Self { has_fence, is_dead, delay, applied_at, stop, timeline: Vec::new() };
-        target.play(rng, world, has_stray_writes);
+        let purged_at = if rng.random_bool(0.1) { rng.random_range(0..4000) } else { NEVER };
+        let (log_purged_at, log, timeline) = (rng.random_bool(0.85).then_some(purged_at), Vec::new(), Vec::new());
+        let mut target = Self { has_fence, is_dead, delay, applied_at, stop, log_purged_at, log, timeline };
+        target.play(rng, world, strays == Strays::All || (strays == Strays::ThoseWithLogs && log_purged_at.is_some()));
         target
     }
 
     /// Plants the faults, and applies the commits in their order here.
     fn play(&mut self, rng: &mut StdRng, world: &World, has_stray_writes: bool) {
         let (mut held, mut ideal) = (world.states[0].clone(), world.states[0].clone());
-        let mut order: Vec<(u64, usize, bool)> =
-            self.applied_at.iter().enumerate().map(|(at, time)| (*time, at, false)).collect();
+        let mut order: Vec<(u64, Step)> =
+            self.applied_at.iter().enumerate().map(|(at, time)| (*time, Step::Apply(at))).collect();
         let (mut lost, mut key) = (BTreeSet::new(), || rng.random_range(0..KEYS));
         let (keys, commit) = ([key(), key()], (key() as usize * 5) % world.commits.len().max(1));
         for key in keys.into_iter().take(rng.random_range(0..5usize).saturating_sub(1)) {
-            match rng.random_range(0..6) {
+            match rng.random_range(0..if has_stray_writes { 9 } else { 6 }) {
                 0 => drop(held.remove(&key)),
                 1 => drop(held.entry(key).or_insert(Row { key, values: [1, 2], identity: -1 - key })),
                 2 | 3 => held.get_mut(&key).into_iter().for_each(|row| row.values[1] = 3),
                 4 if has_stray_writes => {
-                    order.extend(self.applied_at.get(commit).map(|time| (time + 300, commit, true)))
+                    order.extend(self.applied_at.get(commit).map(|time| (time + 300, Step::Repeat(commit))))
+                }
+                6.. => {
+                    let steps =
+                        [Step::Write(key, None), Step::Write(key, Some(4)), Step::Write(key, Some(5)), Step::Truncate];
+                    order.push((rng.random_range(100..4000), steps[rng.random_range(0..4)]));
                 }
                 _ => drop(lost.insert(commit)),
             }
@@ -213,22 +241,43 @@ impl Target {
             (self.has_fence && rng.random_bool(0.3), world.images == Images::Full && rng.random_bool(0.5));
         self.timeline.push((0, held.clone(), ideal.clone()));
         let mut done = BTreeSet::new();
-        for (time, at, is_repeat) in order {
-            let (Commit { old, new, .. }, mut next) = (world.commits[at], held.clone());
-            let fits = lost.contains(&at) || apply(&mut next, old, new, writes_all);
-            if self.stop.is_some_and(|(stop, _)| time > stop) {
-                break;
-            } else if is_strict && !fits && !is_repeat {
-                self.stop = Some((time, true));
-                break;
-            } else if !is_repeat {
-                apply(&mut ideal, old, new, true);
-                done.insert(at);
+        for (time, step) in order {
+            let mut next = held.clone();
+            match step {
+                Step::Apply(_) | Step::Repeat(_) if self.stop.is_some_and(|(stop, _)| time >= stop) => continue,
+                Step::Apply(at) => {
+                    let Commit { old, new, .. } = world.commits[at];
+                    if !(lost.contains(&at) || apply(&mut next, old, new, writes_all)) && is_strict {
+                        self.stop = Some((time, true));
+                        continue;
+                    }
+                    apply(&mut ideal, old, new, true);
+                    done.insert(at);
+                }
+                Step::Repeat(at) if lost.contains(&at) => {}
+                Step::Repeat(at) => drop(apply(&mut next, world.commits[at].old, world.commits[at].new, writes_all)),
+                Step::Write(key, None) => drop(next.remove(&key)),
+                Step::Write(key, Some(value)) => {
+                    next.entry(key).or_insert(Row { key, values: [1, 2], identity: -1 - key }).values[1] = value;
+                }
+                Step::Truncate => next.clear(),
             }
+            self.write_log(time - rng.random_range(0..40).min(time), time, (&held, &next), step == Step::Truncate);
             held = next;
             self.timeline.push((time, held.clone(), ideal.clone()));
         }
         (0..self.applied_at.len()).filter(|at| !done.contains(at)).for_each(|at| self.applied_at[at] = NEVER);
+    }
+
+    fn write_log(&mut self, logged_at: u64, visible_at: u64, (before, after): (&Rows, &Rows), is_ddl: bool) {
+        let logged_at = logged_at.max(self.log.last().map_or(0, |last| last.logged_at));
+        let write = |old, new, logged| Commit { logged_at, visible_at, old, new, logged };
+        if is_ddl {
+            return self.log.push(write(None, None, Logged::Ddl));
+        }
+        let changed =
+            (0..KEYS).map(|key| (before.get(&key).copied(), after.get(&key).copied())).filter(|(a, b)| a != b);
+        self.log.extend(changed.map(|(old, new)| write(old, new, Logged::Rows)));
     }
 
     pub fn rows(&self, time: u64) -> &Rows {

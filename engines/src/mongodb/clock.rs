@@ -26,6 +26,12 @@ impl Time {
         Position { file: self.0, offset: u64::MAX }
     }
 
+    /// As the shell writes it.
+    pub fn name(self) -> String {
+        let Timestamp { time, increment } = self.into();
+        format!("Timestamp({time}, {increment})")
+    }
+
     pub fn before(self) -> Self {
         Self(self.0.saturating_sub(1))
     }
@@ -83,8 +89,7 @@ impl Clock for ClusterClock {
             tokio::time::sleep((since.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(100))).await;
             visible = self.times().await?.1;
         }
-        let Timestamp { time: seconds, increment } = latest.into();
-        let name = format!("Timestamp({seconds}, {increment})");
+        let name = latest.name();
         Ok(Point { position: latest.position(), name, gtids: String::new(), writers: String::new(), time })
     }
 

@@ -28,9 +28,10 @@ use proto::{ErrorKind, Result};
 use server::{Role, Server};
 
 use crate::address::Engine;
-use crate::{Address, Backflow, ChangeLog, Clock, Database, Lead, Link, Manners, Replica, Route};
+use crate::{Address, Backflow, ChangeLog, Clock, Database, Lead, Link, Manners, Replica, Route, TargetLog};
 
 pub const GRANTS: &str = include_str!("grants.js");
+const STANDALONE: &str = "a standalone server has no change stream. Run it as a replica set of one member";
 
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
     if source.engine != target.engine {
@@ -43,7 +44,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let refusal = |why: &str| Err(source.connection.address.refusal(why));
     let clock = match source.role {
         Role::Primary | Role::Router => Ok(()),
-        Role::Standalone => refusal("a standalone server has no change stream. Run it as a replica set of one member"),
+        Role::Standalone => refusal(STANDALONE),
         Role::Secondary => {
             refusal("the target may be ahead of a secondary's change stream. Leave directConnection out of the URL")
         }
@@ -51,6 +52,16 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let replica = match (source.role, target.role) {
         (Role::Primary, Role::Secondary) if source.is_in_set_of(&target) => Ok(clock::Secondary(target.clone())),
         _ => Err(target.connection.address.refusal("it is not a secondary of the source's replica set")),
+    };
+    let no_log = |why: &str| Err(target.connection.address.refusal(why));
+    let target_log = match target.role {
+        Role::Standalone => no_log(STANDALONE),
+        Role::Secondary => no_log("it is a secondary, whose change stream has only its primary's writes"),
+        Role::Primary | Role::Router => Ok(TargetLog {
+            clock: Arc::new(clock::ClusterClock(target.clone())),
+            log: Arc::new(stream::ChangeStream(target.clone())),
+            assumes: Vec::new(),
+        }),
     };
     let lagging =
         clock::Lagging { source: source.clone(), member: source.is_in_set_of(&target).then(|| target.clone()) };
@@ -68,6 +79,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         log: clock.map(|()| Arc::new(stream::ChangeStream(source.clone())) as Arc<dyn ChangeLog>),
         replica: replica.map(|replica| Arc::new(replica) as Arc<dyn Replica>),
         ledger: Err(ErrorKind::Setup.because("MongoDB has no built-in check, and is checked without any write")),
+        target_log,
         source,
         target,
     })

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use mongodb::bson::{RawDocument, Timestamp, cstr, rawdoc};
 use mongodb::raw_batch_cursor::RawBatchCursor;
-use proto::{Affected, Cell, Change, ErrorKind, Event, Position, Result, TableName};
+use proto::{Affected, Cell, Change, ErrorKind, Event, Position, Result, Stamp, TableName};
 
 use super::clock::{ClusterClock, Time};
 use super::error::Failure;
@@ -26,6 +26,7 @@ const AWAIT: Duration = Duration::from_millis(40);
 const EVENTS_PER_BATCH: u32 = 2000;
 /// mongos holds events back until every shard has logged something later, which an idle one does every 10 to 20 s.
 const ROUTER_DELAY: Duration = Duration::from_secs(30);
+const RECENT: Duration = Duration::from_secs(600);
 /// MongoDB 6.0, which has events for new collections, indexes and options.
 const EXPANDED_EVENTS: i32 = 17;
 const TOO_LARGE: i32 = 10334;
@@ -43,8 +44,8 @@ impl ChangeLog for ChangeStream {
             Some(_) => return Err(ErrorKind::Gap.because("source: its oplog does not have the place that was kept")),
         };
         let (server, last) = (self.0.clone(), (start, 0));
-        let reader =
-            Reader { server, interests, start, complete: start, last, strangers: HashSet::new(), cursor: None };
+        let (strangers, keeps_stamps, cursor) = Default::default();
+        let reader = Reader { server, interests, start, complete: start, last, strangers, keeps_stamps, cursor };
         // Only a trial: a reader that is never read must not leave a cursor on the server.
         match reader.open().await {
             Err(error) if error.kind == ErrorKind::Query => Err(ErrorKind::Setup.because(error)),
@@ -57,6 +58,11 @@ impl ChangeLog for ChangeStream {
         let (latest, _) = ClusterClock(self.0.clone()).times().await?;
         let bookmark = latest.0.saturating_sub(by.as_secs().saturating_add(1).min(1 << 30) << 32).to_string();
         Ok((self.0.role != Role::Router).then(|| Resume { bookmark, gtids: String::new() }))
+    }
+
+    /// Nothing tells the size of a stretch of the stream.
+    async fn recent(&self, _bytes: u64) -> Result<Option<Resume>> {
+        self.rewind(RECENT).await
     }
 
     fn delay(&self) -> Duration {
@@ -75,6 +81,7 @@ struct Reader {
     last: (Time, u32),
     /// Collections that nobody checks, and that have been written to.
     strangers: HashSet<TableName>,
+    keeps_stamps: bool,
     // Behind a mutex only to be `Sync`.
     cursor: Option<tokio::sync::Mutex<RawBatchCursor>>,
 }
@@ -88,6 +95,10 @@ impl LogReader for Reader {
         }
         self.cursor = None;
         std::future::pending().await
+    }
+
+    fn keep_stamps(&mut self) {
+        self.keeps_stamps = true;
     }
 
     fn bookmark(&self) -> String {
@@ -122,7 +133,7 @@ impl Reader {
         let cursor = self.cursor.insert(cursor);
         let reply = connection.wait(cursor.get_mut().try_next()).await.map_err(broken)?;
         let reply = reply.ok_or_else(|| ErrorKind::Transient.because("source: it closed the change stream"))?;
-        let (mut events, mut versions, mut is_empty) = (Vec::new(), Versions::default(), true);
+        let (mut events, mut stamps, mut versions, mut is_empty) = (Vec::new(), Vec::new(), Versions::default(), true);
         for event in connection.documents(&reply)? {
             let event = event?;
             let time = Time::from(connection.expect(event.get_timestamp("clusterTime").ok())?);
@@ -131,6 +142,7 @@ impl Reader {
                 self.last = (time, if time == self.last.0 { self.last.1 + 1 } else { 1 });
                 self.complete = self.complete.max(time.before());
                 let decoded = self.decode(event, time, (&mut versions, events.len()));
+                stamps.extend((self.keeps_stamps && decoded.is_some()).then(|| stamp(event, time)));
                 events.extend(decoded.map(|event| (time.event(self.last.1), event)));
             }
         }
@@ -141,7 +153,7 @@ impl Reader {
         }
         versions.fill_in(&connection, &mut events).await;
         let position: Position = self.complete.position().max(self.last.0.event(self.last.1));
-        Ok(Batch { events, position, bookmark: self.bookmark() })
+        Ok(Batch { events, stamps, position, bookmark: self.bookmark() })
     }
 
     /// `None` for a collection that nobody checks. `at` is the place that the event will have in its batch.
@@ -187,6 +199,13 @@ impl Reader {
         let (old, new) = ((operation != "insert").then(|| key.clone()), (operation != "delete").then_some(key));
         Some(Event::Rows(table, vec![Change { old, new, cells, before: Vec::new() }]))
     }
+}
+
+/// Before 6.0, an event has only its cluster time.
+fn stamp(event: &RawDocument, time: Time) -> Stamp {
+    let millis = event.get_datetime("wallTime").map_or((time.0 >> 32) as i64 * 1000, |time| time.timestamp_millis());
+    let (position, time) = (time.name(), jiff::Timestamp::from_millisecond(millis).unwrap_or_default());
+    Stamp { time, position, gtid: None, origin: None }
 }
 
 /// An error that would meet the same event again leaves a gap.

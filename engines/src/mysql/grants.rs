@@ -16,7 +16,8 @@ GRANT SHOW VIEW, TRIGGER ON *.* TO `rowproof`@`%`;
 GRANT REPLICATION CLIENT ON *.* TO `rowproof`@`%`;
 /*M!100509 GRANT SLAVE MONITOR ON *.* TO `rowproof`@`%` */;
 
--- Source: reading the binlog, for exact verdicts on busy rows.
+-- Both servers: reading the binlog. The source's gives exact verdicts on busy rows; the target's shows the gate and
+-- --since what is written there.
 GRANT REPLICATION SLAVE ON *.* TO `rowproof`@`%`;
 
 -- Both servers, for --method builtin: the checksum tables.

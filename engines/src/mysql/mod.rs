@@ -42,7 +42,7 @@ use server::Server;
 use topology::{Topology, offered};
 
 use crate::sql::{Source, Target};
-use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Origin, Replica};
+use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Origin, Replica, TargetLog};
 
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
     let (source, target) = tokio::join!(connect(source, manners), connect(target, manners));
@@ -116,7 +116,33 @@ async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> 
 }
 
 async fn as_target(server: &Arc<Server>, topology: &Topology) -> Result<Target> {
-    Ok(Target { database: server.clone(), role: topology.role(server).await? })
+    let (role, log) = tokio::try_join!(topology.role(server), async { offered(target_log(server, topology).await) })?;
+    Ok(Target { database: server.clone(), role, log })
+}
+
+async fn target_log(server: &Arc<Server>, topology: &Topology) -> Result<TargetLog> {
+    if !server.has_binlog() {
+        return Err(server.connector.address.refusal(clock::OFF));
+    }
+    let filters = filters::of_binlog(&clock::status(server, &mut server.reads.session().await?).await?.record);
+    let is_replica = topology.may_replicate(server);
+    // A replica logs rows as it gets them. A task's every write would be a statement, which may touch any table.
+    if topology.known_channels().is_empty() {
+        logs_rows(server)?;
+    }
+    let assumes = [
+        Some("no session has written to the target with sql_log_bin=0 since the rows were last read".to_owned()),
+        (!filters.is_empty()).then(|| format!("no write to the target has been left out of its binlog by {filters}")),
+        (is_replica && !topology.relays).then(|| {
+            "the target, which does not log what it applies, has applied only the source's changes, each once"
+                .to_owned()
+        }),
+    ];
+    Ok(TargetLog {
+        clock: Arc::new(MySqlClock::new(server, is_replica)),
+        log: Arc::new(binlog::Binlog { server: server.clone(), filters }),
+        assumes: assumes.into_iter().flatten().collect(),
+    })
 }
 
 /// Fails if there is no binlog whose position moves with every write.
@@ -135,10 +161,10 @@ async fn binlog_filters(source: &Server, topology: &Topology) -> Result<String> 
     Ok(filters::of_binlog(&status.record))
 }
 
-fn logs_rows(source: &Server) -> Result<()> {
-    match source.variable("binlog_format") {
+fn logs_rows(server: &Server) -> Result<()> {
+    match server.variable("binlog_format") {
         "ROW" => Ok(()),
-        format => Err(source
+        format => Err(server
             .connector
             .address
             .refusal(format!("binlog_format is {format}. Run: SET GLOBAL binlog_format=ROW;"))),

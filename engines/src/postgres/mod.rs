@@ -83,5 +83,6 @@ async fn as_source(server: &Arc<Server>) -> Result<Source> {
 }
 
 async fn as_target(server: &Arc<Server>) -> Result<Target> {
-    Ok(Target { database: server.clone(), role: topology::role(server).await? })
+    let log = Err(proto::ErrorKind::Setup.because("target: rowproof does not read PostgreSQL's log"));
+    Ok(Target { database: server.clone(), role: topology::role(server).await?, log })
 }

@@ -38,7 +38,7 @@ pub async fn children_are_suspect(rig: &mut Rig) {
 
     // A reader that lags still knows a key that has since been dropped.
     let late = format!("{ROWS}; ALTER TABLE p COMMENT 'a'; DELETE FROM p; DROP TABLE g; DROP TABLE c");
-    assert_eq!(rig.brief(&late).await, "!p ?c,g !g !c");
+    assert_eq!(rig.brief(&late).await, "!p ?c,g !g !c ?g");
     assert_eq!(rig.brief("INSERT p VALUES (0, 1); DELETE FROM p").await, "");
 }
 

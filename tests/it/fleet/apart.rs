@@ -69,6 +69,15 @@ async fn a_fleets_run_is_reported_and_repaired_by_target() {
     rowproof.run(&["repair", "--apply"]).await.exits(0);
     rowproof.check(&[]).await.exits(0);
 
+    for target in [a, b] {
+        target.run_unlogged("DELETE FROM shop.t WHERE id = 1").await;
+    }
+    rowproof.check(&[]).await.exits(1);
+    for target in [a, b] {
+        rowproof.run(&["repair", "--apply", "--target", &target.url()]).await.exits(0);
+    }
+    rowproof.check(&[]).await.exits(0);
+
     rowproof.run(&["cleanup"]).await.exits(0);
     fleet.assert_healthy().await;
     for server in [&fleet.source, a, b, c] {

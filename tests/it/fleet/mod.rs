@@ -4,7 +4,7 @@ mod apart;
 mod delay;
 mod moves;
 mod replay;
-mod rig;
+pub mod rig;
 mod stopped;
 mod targets;
 mod upgrade;

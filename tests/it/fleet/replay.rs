@@ -71,6 +71,9 @@ async fn a_delayed_replica_that_has_passed_the_records_is_not_waited_for() {
         pair.source.run("UPDATE shop.t SET n = 2 WHERE id % 2 = 0").await;
         let rowproof = Rowproof::new(&pair);
         rowproof.run(&["replay"]).await.exits(0);
+        pair.stop_applier().await;
+        rowproof.run(&["replay", "--max-lag=1s"]).await.exits(3);
+        pair.start_applier().await;
         pair.target.run_unlogged("UPDATE shop.t SET n = 9 WHERE id = 3").await;
         assert_eq!(summary(&rowproof.run(&["replay"]).await.exits(1).json()), "inconsistent, changed 3");
     }
@@ -136,4 +139,18 @@ async fn sql_is_never_taken_from_the_tables() {
     agent(&pair.source, &["--chunk-rows=10"]).await;
     pair.source.run(r#"UPDATE __tencentdb__.records SET record = REPLACE(record, '"lower":[{"Int":60}]', '"lower":[{"Int":70}]') WHERE number = 7"#).await;
     rowproof.run(&["replay"]).await.exits(3);
+}
+
+#[tokio::test]
+async fn a_cascade_from_a_parent_that_has_another_name_now() {
+    let pair = replicated(Flavor::MariaDb, &[], &[], &format!("{}; {FAMILY}", table(10))).await;
+    let rowproof = Rowproof::new(&pair);
+    rowproof.check(&[]).await.exits(0);
+    agent(&pair.source, &[]).await;
+    pair.source.run("DELETE FROM shop.p WHERE id = 1; RENAME TABLE shop.p TO shop.q").await;
+    pair.sync().await;
+    pair.target.run_unlogged("SET foreign_key_checks = 0; INSERT INTO shop.g VALUES (1, 0)").await;
+    for args in [&["check", "--since=last"][..], &["replay"]] {
+        assert_eq!(summary(&rowproof.run(args).await.exits(1).json()), "inconsistent, extra 1");
+    }
 }

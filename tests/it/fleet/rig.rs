@@ -9,6 +9,12 @@ use crate::support::{Outcome, Rowproof};
 /// MariaDB then counts the rows that are read from each table.
 pub const COUNTING: &str = "--userstat=1";
 
+/// A parent, its child and its grandchild, each with rows 1 and 2.
+pub const FAMILY: &str = "CREATE TABLE shop.p (id INT PRIMARY KEY); \
+    CREATE TABLE shop.c (id INT PRIMARY KEY, CONSTRAINT of_p FOREIGN KEY (id) REFERENCES shop.p (id) ON DELETE CASCADE); \
+    CREATE TABLE shop.g (id INT PRIMARY KEY, n INT, FOREIGN KEY (id) REFERENCES shop.c (id) ON DELETE CASCADE); \
+    INSERT INTO shop.p VALUES (1), (2); INSERT INTO shop.c VALUES (1), (2); INSERT INTO shop.g VALUES (1, 0), (2, 0)";
+
 /// A source, two replicas of it, and a replica of the second.
 pub struct Fleet {
     pub source: Server,

@@ -103,3 +103,20 @@ async fn what_the_log_cannot_take_back_is_undecided() {
         assert_undecided(Rowproof::new(&pair).check(&[]).await, "shop.t", why);
     }
 }
+
+#[tokio::test]
+async fn a_cascade_whose_parent_has_had_ddl_since_is_not_repaired() {
+    for ddl in ["RENAME TABLE shop.p TO shop.q", "ALTER TABLE shop.c DROP FOREIGN KEY of_p"] {
+        let pair = replicated(Flavor::MariaDb, &[], &[], &format!("{}; {FAMILY}", table(100))).await;
+        pair.target.run_unlogged("DELETE FROM shop.t WHERE id = 7").await;
+        let queued = "UPDATE shop.t SET n = 1 WHERE id = 7; UPDATE shop.g SET n = 1; DELETE FROM shop.p WHERE id = 1";
+        pair.source.run(&format!("{queued}; {ddl}")).await;
+        await_error(&pair.source, &pair.target, "1032").await;
+        let rowproof = Rowproof::new(&pair);
+        assert_eq!(summary(&rowproof.check(&[]).await.exits(1).json()), "inconsistent, missing 7");
+        rowproof.run(&["repair", "--apply"]).await.exits(3);
+        pair.start_applier().await;
+        pair.assert_replica_healthy().await;
+        rowproof.check(&[]).await.exits(0);
+    }
+}

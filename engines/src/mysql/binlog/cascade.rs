@@ -49,11 +49,15 @@ impl Cascades {
         Ok(())
     }
 
-    pub fn note_ddl(&mut self, at: Position, affected: &Affected, references: bool) {
+    /// The tables that earlier events may have cascaded into unseen. If the catalog was read after this DDL, it shows
+    /// neither the names nor the keys that those events met.
+    pub fn note_ddl(&mut self, at: Position, affected: &Affected, references: bool) -> Vec<TableName> {
         let involved = |key: &ForeignKey| affected.covers(&key.parent) || affected.covers(&key.child);
         if at > self.read_at && !self.stale {
             self.stale = references || *affected == Affected::All || self.by_parent.values().flatten().any(involved);
         }
+        let below = self.by_parent.values().flatten().filter(|key| at <= self.read_at && affected.covers(&key.parent));
+        self.follow(below.flat_map(|key| [(key, Action::Delete), (key, Action::Update)]).collect())
     }
 
     /// The tables in which the event may have changed rows unseen. `event` is `None` if it cannot be parsed.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use proto::{Affected, ErrorKind, Event, Position, Result, View};
+use proto::{Affected, ErrorKind, Event, Position, Result, TableName, View};
 
 use super::cascade::Cascades;
 use super::kind::*;
@@ -179,8 +179,9 @@ impl Decoder {
             }
             Statement::Harmless => {}
             Statement::Ddl { affected, references, selects } => {
-                self.cascades.note_ddl(self.at, &affected, references);
+                let children = self.cascades.note_ddl(self.at, &affected, references);
                 self.emit(Event::Schema(affected));
+                self.doubt_children(children);
                 if selects {
                     self.emit(Event::Opaque(Affected::All, reason::STATEMENT));
                 }
@@ -265,10 +266,14 @@ impl Decoder {
             self.output.weight += event.as_ref().map_or(0, |event| event.weight().saturating_sub(data.len()));
         }
         let children = self.cascades.children(self.at, &map, event.as_ref());
+        self.doubt_children(children);
+        Some(())
+    }
+
+    fn doubt_children(&mut self, children: Vec<TableName>) {
         if !children.is_empty() {
             self.emit(Event::Opaque(Affected::Tables(children), reason::CASCADE));
         }
-        Some(())
     }
 
     fn decode(&mut self, map: &Arc<TableMap>, event: Option<&RowsEvent>) {

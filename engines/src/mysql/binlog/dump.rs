@@ -58,7 +58,7 @@ impl Dump {
             };
             // The server makes the first event up, in its own name.
             if std::mem::take(&mut is_first) && event.header().server_id().to_string() != server.variable("server_id") {
-                let why = "a proxy sent the request for the binlog to another server. Connect to the source itself";
+                let why = "a proxy sent the request for the binlog to another server. Connect to the server itself";
                 return Err(server.connector.address.refusal(why));
             }
             place.advance(&event)?;

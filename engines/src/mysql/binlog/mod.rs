@@ -26,6 +26,7 @@ mod reader;
 mod reason;
 mod resume;
 mod rows;
+mod stamp;
 mod statement;
 mod table_map;
 mod temporal;
@@ -62,6 +63,14 @@ impl ChangeLog for Binlog {
 
     async fn locate(&self, from: &Resume) -> Result<Position> {
         resume::locate(&self.server, from).await
+    }
+
+    async fn recent(&self, bytes: u64) -> Result<Option<Resume>> {
+        resume::recent(&self.server, bytes).await
+    }
+
+    fn origin(&self) -> Option<String> {
+        Some(self.server.variable("server_id").to_owned())
     }
 
     fn image_hasher(&self, view: &View) -> Option<ImageHasher> {

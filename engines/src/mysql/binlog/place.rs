@@ -32,6 +32,11 @@ impl Place {
         Self { bookmark: Bookmark { server: server.to_owned(), ..Bookmark::default() }, ..Self::default() }
     }
 
+    /// `end`, as the server writes it.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.file, self.end.offset)
+    }
+
     pub fn knows_file(&self) -> bool {
         self.created.is_some()
     }
@@ -118,7 +123,7 @@ impl Place {
     }
 
     fn damaged(&self) -> proto::Error {
-        ErrorKind::Gap.because(format!("source: the binlog is damaged after {}:{}", self.file, self.end.offset))
+        ErrorKind::Gap.because(format!("source: the binlog is damaged after {}", self.name()))
     }
 }
 

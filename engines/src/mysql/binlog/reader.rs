@@ -9,6 +9,7 @@ use proto::{Error, ErrorKind, Position, Result};
 use super::decoder::Decoder;
 use super::dump::Dump;
 use super::place::{Place, RESET};
+use super::stamp::Stamps;
 use super::transcode;
 use crate::mysql::clock;
 use crate::mysql::server::Server;
@@ -25,6 +26,7 @@ pub struct Reader {
     dump: Dump,
     place: Place,
     decoder: Decoder,
+    stamps: Option<Stamps>,
     /// Taken from the stream and not yet decoded.
     waiting: Option<Event>,
     /// The position of the last batch.
@@ -39,7 +41,17 @@ impl Reader {
         let mut decoder = Decoder::new(interests, server.is_mariadb());
         decoder.cascades.refresh(server).await?;
         let server = server.clone();
-        Ok(Self { server, dump, place, decoder, waiting: None, delivered: None, stalls: 0, failure: None })
+        Ok(Self {
+            server,
+            dump,
+            place,
+            decoder,
+            stamps: None,
+            waiting: None,
+            delivered: None,
+            stalls: 0,
+            failure: None,
+        })
     }
 
     fn has_news(&self) -> bool {
@@ -69,12 +81,14 @@ impl Reader {
 
     fn read(&mut self, event: &Event) -> Result<()> {
         let (header, reached) = (event.header(), self.place.reached);
+        self.stamps.iter_mut().for_each(|stamps| stamps.begin(event, &self.place));
         let read = self.place.advance(event).and_then(|whole| {
             if !whole {
                 self.decoder.lose_track(self.place.end);
             }
             self.decoder.feed(self.place.end, header.event_type_raw(), header.flags_raw(), event.data())
         });
+        self.stamps.iter_mut().for_each(|stamps| stamps.fill(event, &self.place, self.decoder.output.events.len()));
         match read {
             Err(_) => self.place.reached = reached,
             Ok(()) if self.decoder.is_between_transactions() => self.place.mark(event),
@@ -110,7 +124,12 @@ impl LogReader for Reader {
         transcode::finish(&self.server, &mut output.events, &output.unfinished).await?;
         let position = *self.delivered.insert(self.place.reached);
         let events = std::mem::take(output).events;
-        Ok(Batch { events, position, bookmark: self.bookmark() })
+        let stamps = self.stamps.as_mut().map(|stamps| std::mem::take(&mut stamps.list)).unwrap_or_default();
+        Ok(Batch { events, stamps, position, bookmark: self.bookmark() })
+    }
+
+    fn keep_stamps(&mut self) {
+        self.stamps = Some(Stamps::default());
     }
 
     fn bookmark(&self) -> String {

@@ -64,6 +64,17 @@ pub async fn locate(server: &Arc<Server>, resume: &Resume) -> Result<Position> {
     Ok(place.end)
 }
 
+/// The start of the newest files that hold no more than `bytes`. Nothing tells where an event begins inside one.
+pub async fn recent(server: &Server, mut bytes: u64) -> Result<Option<Resume>> {
+    let files = server.reads.session().await?.try_records("SHOW BINARY LOGS").await?.unwrap_or_default();
+    let fitting = files.iter().rev().map_while(|file| {
+        bytes = bytes.checked_sub(file.number("File_size")?)?;
+        Some(file.at(0).to_owned())
+    });
+    let start = |file| Bookmark { server: server.connector.server_id().to_owned(), file, offset: 4, created: 0 };
+    Ok(fitting.last().map(|file| Resume::at(start(file).to_string())))
+}
+
 async fn by_gtids(server: &Arc<Server>, history: &History, gtids: &str, lost: Error) -> Result<(Dump, Place)> {
     let seen = GtidSet::parse(gtids).unwrap_or_default();
     if seen.is_empty() || !seen.minus(&history.executed).is_empty() || !history.purged.minus(&seen).is_empty() {

@@ -1,0 +1,9 @@
+//! What the two logs hold from before this session: which rows have changed since an earlier run, and which write
+//! explains a difference.
+
+mod anchor;
+pub mod causes;
+pub mod since;
+mod walk;
+
+pub use anchor::{Anchor, Baseline, Known};

@@ -1,0 +1,34 @@
+//! Where a difference came from.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// When and where a server logged a transaction.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// By the clock of the server that first ran it.
+    pub time: Timestamp,
+    /// As the server writes it.
+    pub position: String,
+    pub gtid: Option<String>,
+    /// The id of the server that first ran it, where the log tells.
+    pub origin: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CauseKind {
+    /// A change in the source's log that the target lacks.
+    LostChange,
+    /// A write to the row in the target's log.
+    TargetWrite,
+    /// DDL or a statement in the target's log, which does not say what rows it changed.
+    TargetStatement,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: CauseKind,
+    #[serde(flatten)]
+    pub stamp: Stamp,
+}

@@ -1,0 +1,96 @@
+//! What earlier runs tell a later one: where `--since` goes on from, and when a row was last equal.
+
+use anyhow::Result;
+use check::{Baseline, Known};
+use proto::{TableName, Verdict};
+
+use super::file::Store;
+use super::lookup::find;
+use super::runs::{Run, TableState};
+use crate::report::{REDACTED, RowReport, TableReport};
+
+/// The run that `--since NAME` means for the target of `own`, or why there is none.
+pub fn baseline(store: &Store, own: &Run, name: &str) -> Result<Result<Baseline, String>> {
+    let is_latest = ["last", "latest"].iter().any(|word| name.trim().eq_ignore_ascii_case(word));
+    let runs = match is_latest {
+        true => store.runs()?.into_iter().filter(|run| run.finished).collect(),
+        false => match find(store, Some(name)) {
+            Ok(runs) => runs,
+            Err(error) => return Ok(Err(error.to_string())),
+        },
+    };
+    let is_of_link =
+        |run: &Run| ["source", "target"].iter().all(|side| run.options.get(*side) == own.options.get(*side));
+    let runs: Vec<Run> =
+        runs.into_iter().filter(|run| run.id != own.id && run.anchor.is_some() && is_of_link(run)).collect();
+    // Jobs with other filters may share the store.
+    let run = runs.iter().find(|run| run.job == own.job).or(runs.first());
+    let Some((run, anchor)) = run.and_then(|run| Some((run, run.anchor.clone()?))) else {
+        return Ok(Err(match is_latest {
+            true => "no stored run has checked all of these servers' rows, and noted where their logs stood".into(),
+            false => {
+                format!("run `{name}` has not checked all of these servers' rows, and noted where their logs stood")
+            }
+        }));
+    };
+    let tables = store.tables(&run.id)?.into_iter().filter_map(|(name, state)| Some((name, known(state)?))).collect();
+    Ok(Ok(Baseline { run: run.report.run.clone(), anchor, tables }))
+}
+
+fn known(TableState { chunks, report, findings, .. }: TableState) -> Option<Known> {
+    let report = report?;
+    let mut known = Known { read_at: report.read_in_full?, keys: Vec::new(), spans: Vec::new() };
+    let failed: Vec<_> = chunks.into_iter().filter(|chunk| chunk.verdict() != Verdict::Consistent).collect();
+    // With `--redact`, neither may have been stored.
+    if findings.is_none() && failed.is_empty() && report.differing() > 0 {
+        return None;
+    }
+    for chunk in failed.into_iter().filter(|_| findings.is_none()) {
+        match chunk.keys.is_empty() {
+            true => known.spans.push(chunk.span),
+            false => known.keys.extend(chunk.keys),
+        }
+    }
+    known.keys.extend(findings.into_iter().flat_map(|findings| findings.rows).map(|diff| diff.key));
+    Some(known)
+}
+
+/// The whole runs of the same job on the same servers that came before `own`, the latest first.
+pub fn runs_before(store: &Store, own: &Run) -> Result<Vec<Run>> {
+    let has_servers =
+        |run: &Run| run.anchor.as_ref().zip(own.anchor.as_ref()).is_some_and(|(a, b)| a.has_servers_of(b));
+    Ok(store.runs()?.into_iter().filter(|run| run.id < own.id && run.job == own.job && has_servers(run)).collect())
+}
+
+/// Gives each row the time at which it was last read and equal, and the cause of a difference that an earlier run had.
+pub fn date_rows(store: &Store, earlier: &[Run], name: &TableName, table: &mut TableReport) -> Result<()> {
+    let is_named = |row: &&mut RowReport| !row.key.values().any(|part| part == REDACTED);
+    let (mut open, mut cleared) = (table.rows.iter_mut().filter(is_named).collect::<Vec<_>>(), None);
+    for run in earlier {
+        let Some(then) = store.table_report(&run.id, name)?.filter(|then| then.read_in_full.is_some()) else {
+            continue;
+        };
+        let listed: std::collections::HashMap<_, _> = then.rows.iter().map(|row| (&row.key, row)).collect();
+        open.retain_mut(|row| {
+            let Some(old) = listed.get(&row.key) else { return true };
+            // The run after one that lists a row reads that row.
+            row.last_equal = cleared.or(old.last_equal);
+            row.cause = row.cause.take().or(old.cause.clone().filter(|_| cleared.is_none()));
+            false
+        });
+        if then.rows_capped || (run.report.redacted && then.differing() > 0 && then.key != then.integer_key) {
+            break;
+        }
+        // A write that no log has is one that a run of changes cannot have seen.
+        if then.scope.is_none() {
+            open.into_iter().for_each(|row| row.last_equal = then.read_in_full);
+            break;
+        }
+        cleared = run.report.started;
+    }
+    for row in &mut table.rows {
+        let equal = row.last_equal.map(|time| time.as_second());
+        row.cause.take_if(|cause| Some(cause.stamp.time.as_second()) < equal);
+    }
+    Ok(())
+}
