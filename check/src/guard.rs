@@ -33,6 +33,9 @@ impl Guard {
                 "source: its log's settings have changed, or it has applied changes as a replica without logging them",
             ));
         }
+        if now[1].log_filters != link.roles[1].log_filters {
+            return Err(ErrorKind::Gap.because("target: its log has been turned on or off, or has other filters"));
+        }
         for ((side, then), now) in ["source", "target"].into_iter().zip(&link.roles).zip(&now) {
             if now.upstreams != then.upstreams {
                 let upstreams = now.upstreams.as_deref().filter(|upstreams| !upstreams.is_empty());

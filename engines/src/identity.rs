@@ -52,6 +52,8 @@ pub struct Role {
     pub is_passive: bool,
     /// Differs at two moments if the log's settings have changed, or replication has written past the log.
     pub log_state: String,
+    /// The part of that which tells what of its own writes the log leaves out. Empty if nothing.
+    pub log_filters: String,
     /// Which of its appliers or receivers is not running.
     pub stopped: Option<String>,
     /// Which of the replicas that it keeps a place in its log for is not reading.

@@ -183,7 +183,7 @@ pub struct RowReport {
     pub copies: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
-    /// When a run last read it, and found it equal.
+    /// When a run last read its key on both sides, and found no difference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_equal: Option<Timestamp>,
 }
@@ -192,7 +192,9 @@ impl RowReport {
     /// Since when it differs, and from where, as far as that is known.
     pub fn origin(&self) -> Option<String> {
         let Some(Cause { kind, stamp }) = &self.cause else {
-            return self.last_equal.map(|time| format!("no log explains it; it was equal at {time:.0}"));
+            return self
+                .last_equal
+                .map(|time| format!("no cause was found in the logs; it did not differ at {time:.0}"));
         };
         let (what, side) = match kind {
             CauseKind::LostChange => ("the target lacks the source's change of", "source"),

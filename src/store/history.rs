@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use check::{Baseline, Known};
+use jiff::Timestamp;
 use proto::{TableName, Verdict};
 
 use super::file::Store;
@@ -55,11 +56,15 @@ fn known(TableState { chunks, report, findings, .. }: TableState) -> Option<Know
     Some(known)
 }
 
-/// The whole runs of the same job on the same servers that came before `own`, the latest first.
+/// The whole runs of the same job on the same servers that came before `own`, and their repairs, the latest first.
 pub fn runs_before(store: &Store, own: &Run) -> Result<Vec<Run>> {
     let has_servers =
         |run: &Run| run.anchor.as_ref().zip(own.anchor.as_ref()).is_some_and(|(a, b)| a.has_servers_of(b));
-    Ok(store.runs()?.into_iter().filter(|run| run.id < own.id && run.job == own.job && has_servers(run)).collect())
+    let runs: Vec<Run> = store.runs()?.into_iter().filter(|run| run.id < own.id && run.job == own.job).collect();
+    let is_wanted = |run: &&Run| {
+        has_servers(run) || runs.iter().any(|check| run.repair_of.as_ref() == Some(&check.id) && has_servers(check))
+    };
+    Ok(runs.iter().filter(is_wanted).cloned().collect())
 }
 
 /// Gives each row the time at which it was last read and equal, and the cause of a difference that an earlier run had.
@@ -67,7 +72,7 @@ pub fn date_rows(store: &Store, earlier: &[Run], name: &TableName, table: &mut T
     let is_named = |row: &&mut RowReport| !row.key.values().any(|part| part == REDACTED);
     let (mut open, mut cleared) = (table.rows.iter_mut().filter(is_named).collect::<Vec<_>>(), None);
     for run in earlier {
-        let Some(then) = store.table_report(&run.id, name)?.filter(|then| then.read_in_full.is_some()) else {
+        let Some(then) = store.table_report(&run.id, name)?.filter(|then| then.reason.is_none()) else {
             continue;
         };
         let listed: std::collections::HashMap<_, _> = then.rows.iter().map(|row| (&row.key, row)).collect();
@@ -81,16 +86,21 @@ pub fn date_rows(store: &Store, earlier: &[Run], name: &TableName, table: &mut T
         if then.rows_capped || (run.report.redacted && then.differing() > 0 && then.key != then.integer_key) {
             break;
         }
+        if run.anchor.is_some() {
+            open.iter_mut().for_each(|row| forget_cause_before(row, run.report.started));
+        }
         // A write that no log has is one that a run of changes cannot have seen.
-        if then.scope.is_none() {
+        if then.scope.is_none() && then.read_in_full.is_some() {
             open.into_iter().for_each(|row| row.last_equal = then.read_in_full);
             break;
         }
         cleared = run.report.started;
     }
-    for row in &mut table.rows {
-        let equal = row.last_equal.map(|time| time.as_second());
-        row.cause.take_if(|cause| Some(cause.stamp.time.as_second()) < equal);
-    }
+    table.rows.iter_mut().for_each(|row| forget_cause_before(row, row.last_equal));
     Ok(())
+}
+
+/// A write from before the row was passed is not why it differs. A binlog has whole seconds.
+fn forget_cause_before(row: &mut RowReport, passed: Option<Timestamp>) {
+    row.cause.take_if(|cause| Some(cause.stamp.time.as_second()) < passed.map(Timestamp::as_second));
 }

@@ -17,6 +17,8 @@ pub struct Checkpoint {
     /// See `Role::log_state`.
     #[serde(default)]
     pub log_state: String,
+    #[serde(default)]
+    pub target_filters: String,
     pub tables: Vec<Saved>,
 }
 

@@ -276,6 +276,13 @@ impl Tracked {
         if self.covered.is_some() && !self.is_intact(session) {
             result.undecided = Some("it has been altered, and is to be swept again".into());
         }
+        if self.windows[1].is_some()
+            && self.plan().is_some_and(|plan| plan.target.table.unlogged && !plan.source.table.unlogged)
+        {
+            result
+                .assumes
+                .push("no write that the target's log leaves out has been made since the rows were last read".into());
+        }
         self.flaws.add_to(&mut result);
         result
     }

@@ -18,6 +18,8 @@ pub struct Anchor {
     servers: [String; 2],
     /// See `Role::log_state`.
     log_state: String,
+    #[serde(default)]
+    target_filters: String,
     ignores_extra: bool,
     /// The `Plan::meaning` of each table.
     pub(super) plans: BTreeSet<u64>,
@@ -51,6 +53,7 @@ impl Anchor {
             bookmarks,
             servers: session.context.servers.clone().map(|server| server.instance),
             log_state: session.link.roles[0].log_state.clone(),
+            target_filters: session.link.roles[1].log_filters.clone(),
             ignores_extra: session.settings.ignore_extra,
             plans: survey.jobs.iter().filter_map(|job| job.plan.as_ref().ok()).map(|plan| plan.meaning()).collect(),
         }
@@ -67,6 +70,7 @@ impl Anchor {
             (self.servers[0] != now.servers[0], "the source is another server now"),
             (self.servers[1] != now.servers[1], "the target is another server now"),
             (self.log_state != now.log_state, "the source's log has had other settings, or has missed writes"),
+            (self.target_filters != now.target_filters, "the target's log has had other settings"),
             (self.ignores_extra && !now.ignores_extra, "that run ignored extra rows"),
         ];
         match breaks.into_iter().find(|(holds, _)| *holds) {

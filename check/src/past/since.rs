@@ -90,7 +90,7 @@ fn known_of<'a>(baseline: &'a Baseline, plan: &Plan) -> Result<&'a Known, &'stat
     match baseline.tables.get(plan.name()) {
         None => Err("the earlier run has no whole verdict on it"),
         Some(_) if !baseline.anchor.plans.contains(&plan.meaning()) => {
-            Err("its structure, or what is selected of it, has changed")
+            Err("it was made anew, or its structure or what is selected of it has changed")
         }
         Some(_) if plan.source.table.unlogged || plan.target.table.unlogged => Err("a log leaves it out"),
         Some(known) if plan.keyless() && !(known.keys.is_empty() && known.spans.is_empty()) => {

@@ -120,6 +120,11 @@ impl Watch {
 
     async fn go_round(&mut self, mut driver: Driver) -> Result<Infallible> {
         let (mut gates, mut kept, mut pruned) = (self.monitor.gates.subscribe(), Instant::now(), Instant::now());
+        // What the target does from now on is in no log that a later session could read on from.
+        if let Some(saved) = self.checkpoint.as_mut().filter(|_| driver.session.listener.is_err()) {
+            saved.target_bookmark = None;
+            drop(self.keeper.keep(saved));
+        }
         self.monitor.publish(status::status(&driver, None));
         loop {
             // In this order, a round knows of every gate that it is late enough to answer.

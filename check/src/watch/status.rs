@@ -53,6 +53,7 @@ pub fn checkpoint(driver: &Driver) -> Option<Checkpoint> {
         gtids: mark.point.map(|point| point.gtids).unwrap_or_default(),
         servers: [&link.source, &link.target].map(|server| server.identity().instance.clone()),
         log_state: link.roles[0].log_state.clone(),
+        target_filters: link.roles[1].log_filters.clone(),
         tables: driver.tables.values().filter_map(|table| table.saved(&driver.session)).collect(),
     })
 }
@@ -61,7 +62,7 @@ pub fn checkpoint(driver: &Driver) -> Option<Checkpoint> {
 pub fn can_resume(Session { link, context, listener, .. }: &Session, saved: &Checkpoint) -> bool {
     let mut servers = [&link.source, &link.target].into_iter().zip(&saved.servers);
     context.reads_log
-        && (listener.is_err() || saved.target_bookmark.is_some())
+        && (listener.is_err() || saved.target_bookmark.is_some() && saved.target_filters == link.roles[1].log_filters)
         && servers.all(|(server, stored)| server.identity().answers_to(stored))
         && saved.log_state == link.roles[0].log_state
 }

@@ -131,10 +131,11 @@ async fn target_log(server: &Arc<Server>, topology: &Topology) -> Result<TargetL
         logs_rows(server)?;
     }
     let assumes = [
-        Some("no session has written to the target with sql_log_bin=0 since the rows were last read".to_owned()),
+        Some(binlog::bypass("target")),
         (!filters.is_empty()).then(|| format!("no write to the target has been left out of its binlog by {filters}")),
         (is_replica && !topology.relays).then(|| {
-            "the target, which does not log what it applies, has applied only the source's changes, each once"
+            "the target, which does not log what it applies, has applied only the source's changes, each once, and has fired \
+             no cascade or trigger that the source lacks"
                 .to_owned()
         }),
     ];

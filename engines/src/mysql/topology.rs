@@ -66,13 +66,14 @@ impl Topology {
     }
 
     pub async fn role(&self, server: &Server) -> Result<Role> {
-        let channels = self.known_channels();
+        let (channels, state) = (self.known_channels(), self.log_state(server).await?);
         Ok(Role {
             upstreams: self.upstreams(server),
             group: self.group.as_ref().map(|group| (group.to_string(), group.has_others())),
             is_unfollowable: false,
             is_passive: self.read_only || self.group.as_ref().is_some_and(|group| group.is_secondary),
-            log_state: self.log_state(server).await?,
+            log_state: state.join(" ").trim().to_owned(),
+            log_filters: state[0].clone(),
             stopped: channels.iter().find_map(Channel::trouble),
             unread: None,
             delay: channels.iter().map(Channel::delay).max().unwrap_or_default(),
@@ -83,10 +84,10 @@ impl Topology {
         })
     }
 
-    /// Empty for a server with no filter that has never been a replica, or that logs what it applies.
-    async fn log_state(&self, server: &Server) -> Result<String> {
+    /// The filters come first. All is empty for a server with no filter that has never been a replica, or that logs what it applies.
+    async fn log_state(&self, server: &Server) -> Result<Vec<String>> {
         let mut session = server.reads.session().await?;
-        let Ok(status) = offered(clock::status(server, &mut session).await)? else { return Ok("off".into()) };
+        let Ok(status) = offered(clock::status(server, &mut session).await)? else { return Ok(vec!["off".into()]) };
         let mut state = vec![filters::of_binlog(&status.record)];
         if self.gtid_mode != server.variable("gtid_mode") {
             state.push(self.gtid_mode.clone());
@@ -101,7 +102,7 @@ impl Topology {
                 state.extend(counts.iter().map(|count| count.at(1).to_owned()).filter(|count| count != "0"));
             }
         }
-        Ok(state.join(" ").trim().to_owned())
+        Ok(state)
     }
 }
 

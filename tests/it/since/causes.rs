@@ -1,7 +1,7 @@
 //! Since when a row differs, and from where.
 
 use serde_json::Value;
-use testkit::{Flavor, Load, Pair};
+use testkit::{Flavor, Load, Pair, eventually};
 
 use super::{row, since};
 use crate::support::Rowproof;
@@ -41,8 +41,12 @@ async fn on_mariadb_with_and_without_an_earlier_run() {
     assert_eq!(events[0][5], Some(format!("BEGIN GTID 9-{target_id}-1")));
     for format in ["--format=table", "--format=csv", "--format=html"] {
         let text = rowproof.run(&["report", format]).await.exits(1).stdout;
-        let words =
-            ["written on the target at 20", "change of 20", "no log explains it; it was equal at 20", &position];
+        let words = [
+            "written on the target at 20",
+            "change of 20",
+            "no cause was found in the logs; it did not differ at 20",
+            &position,
+        ];
         assert!(words.iter().all(|words| text.contains(words)), "{text}");
     }
 }
@@ -72,4 +76,18 @@ async fn on_mysql_with_a_skipped_transaction_and_a_truncate() {
         ["lost_change", skipped, "target_write", stray]
     );
     assert_eq!(next.table("shop.items")["rows"][0]["cause"]["kind"], "target_statement");
+}
+
+#[tokio::test]
+async fn a_write_that_was_repaired_is_not_blamed_for_new_damage() {
+    let (pair, rowproof) = shop(Flavor::MariaDb).await;
+    rowproof.check(&[]).await.exits(0);
+    pair.target.run("UPDATE shop.orders SET hits = 5 WHERE id = 100").await;
+    let written = row(&since(&rowproof, &[]).await.exits(1), "shop.orders", "100");
+    let time: jiff::Timestamp = written["cause"]["time"].as_str().unwrap().parse().unwrap();
+    eventually("the next second", async || jiff::Timestamp::now().as_second() > time.as_second()).await;
+    let repair = rowproof.run(&["repair", "--apply"]).await.exits(0).json();
+    pair.target.run_unlogged("UPDATE shop.orders SET customer = -1 WHERE id = 100").await;
+    let again = row(&since(&rowproof, &[]).await.exits(1), "shop.orders", "100");
+    assert_eq!((&again["cause"], &again["last_equal"]), (&Value::Null, &repair["started"]));
 }

@@ -4,7 +4,7 @@ use testkit::{Flavor, Load, Pair};
 
 use super::{assert_full, since};
 use crate::support::Rowproof;
-use crate::watch::rig::{purge, shop};
+use crate::watch::rig::{Running, checkpointed, purge, shop};
 
 const DAMAGE: &str = "UPDATE shop.orders SET customer = customer + 1 WHERE id = 500";
 const MEND: &str = "UPDATE shop.orders SET customer = customer - 1 WHERE id = 500";
@@ -98,5 +98,38 @@ async fn a_table_with_no_key_is_read_if_it_has_changed() {
     for name in [run.as_str(), "last"] {
         let next = rowproof.check(&["--since", name]).await.exits(1);
         assert_eq!((next.counts("d.a"), &next.table("d.b")["scope"]), ([1, 0, 0], &"changes".into()));
+    }
+}
+
+#[tokio::test]
+async fn a_write_through_a_merge_table() {
+    let pair = Pair::replicated(Flavor::MariaDb).await;
+    let part = "CREATE TABLE part (id INT PRIMARY KEY, n INT) ENGINE=MyISAM; INSERT INTO part VALUES (1, 1)";
+    let whole = "CREATE TABLE whole (id INT PRIMARY KEY, n INT) ENGINE=MERGE UNION=(part)";
+    pair.source.run(&format!("CREATE DATABASE d; USE d; {part}; {whole}")).await;
+    pair.sync().await;
+    for (checked, written) in [("--include=d.part", "whole"), ("--include=d.whole", "part")] {
+        let rowproof = Rowproof::new(&pair);
+        rowproof.check(&[checked]).await.exits(0);
+        pair.target.run(&format!("UPDATE d.{written} SET n = 2")).await;
+        assert_full(&since(&rowproof, &[checked]).await.exits(1), "a log leaves it out");
+        pair.target.run(&format!("UPDATE d.{written} SET n = 1")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_target_that_has_run_with_its_log_off_or_filtered() {
+    for option in ["--skip-log-bin", "--binlog-ignore-db=shop"] {
+        let (pair, rowproof) = shop(Flavor::MariaDb).await;
+        let sidecar = Running::watch(&rowproof, &[]).await;
+        sidecar.passes().await;
+        checkpointed(&rowproof).await;
+        pair.target.restart_with(&[option]).await;
+        sidecar.passes().await;
+        rowproof.check(&[]).await.exits(0);
+        pair.target.run(DAMAGE).await;
+        pair.target.restart_with(&[]).await;
+        sidecar.fails_on("shop.orders").await;
+        assert_full(&since(&rowproof, &[]).await.exits(1), "the target's log has had other settings");
     }
 }

@@ -45,6 +45,14 @@ use super::digest;
 use super::server::Server;
 use crate::{ChangeLog, ImageHasher, Interests, LogReader, Resume};
 
+/// That nothing has bypassed a side's binlog. A restart shows in the log, and whether another came in between does not.
+pub fn bypass(side: &str) -> String {
+    format!(
+        "nothing has written to the {side} with sql_log_bin=0, or while it was restarted with its binlog off or filtered, \
+         since the rows were last read"
+    )
+}
+
 pub struct Binlog {
     pub server: Arc<Server>,
     /// See `filters::of_binlog`.
@@ -78,11 +86,11 @@ impl ChangeLog for Binlog {
     }
 
     fn assumptions(&self) -> Vec<String> {
-        let unlogged = "no session has written to the source with sql_log_bin=0 since the rows were last read";
+        let unlogged = bypass("source");
         // The filters go by a statement's default database, and not by the table that it names.
         let filtered = (!self.filters.is_empty()).then(|| {
             format!("no TRUNCATE or other DDL has run with a default database that {} leaves out", self.filters)
         });
-        [unlogged.to_owned()].into_iter().chain(filtered).collect()
+        [unlogged].into_iter().chain(filtered).collect()
     }
 }

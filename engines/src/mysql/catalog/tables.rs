@@ -39,6 +39,7 @@ impl Reader<'_> {
                 table.definitions.push(definitions::trigger(&record));
             }
         }
+        note_merged(&mut tables);
         if !structure {
             tables.values_mut().for_each(|table| table.definitions = Vec::new());
         }
@@ -141,6 +142,20 @@ fn trigger(record: &Record) -> Trigger {
     Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect, remedy }
 }
 
+/// Engines whose rows are another table's, or a file's, and change with no event under this table's name.
+const BORROWERS: [&str; 4] = [MERGE, "FEDERATED", "SPIDER", "CONNECT"];
+const MERGE: &str = "MRG_MyISAM";
+
+/// A write through a MERGE table is logged under that table's name, and the catalog does not list its parts.
+fn note_merged(tables: &mut Tables) {
+    let has_engine = |table: &Table, name: &str| {
+        table.definitions.iter().any(|known| known.kind == "engine" && known.text.eq_ignore_ascii_case(name))
+    };
+    if tables.values().any(|table| has_engine(table, MERGE)) {
+        tables.values_mut().for_each(|table| table.unlogged |= has_engine(table, "MyISAM"));
+    }
+}
+
 fn table(name: TableName, record: &Record) -> Table {
     let engine = record.text("ENGINE");
     Table {
@@ -150,7 +165,8 @@ fn table(name: TableName, record: &Record) -> Table {
         row_bytes: record.number("AVG_ROW_LENGTH").unwrap_or(0),
         lacks_snapshots: !["innodb", "rocksdb", "tokudb"].contains(&engine.to_lowercase().as_str()),
         // History rows are logged under the current row's key, and a sequence logs each change as an insert.
-        unlogged: matches!(record.text("TABLE_TYPE"), "SYSTEM VERSIONED" | "SEQUENCE"),
+        unlogged: matches!(record.text("TABLE_TYPE"), "SYSTEM VERSIONED" | "SEQUENCE")
+            || BORROWERS.iter().any(|name| name.eq_ignore_ascii_case(engine)),
         identity: record.text("CREATE_TIME").to_owned(),
         definitions: vec![definitions::plain("engine", "", engine.to_owned())],
         ..Table::default()

@@ -69,7 +69,7 @@ impl Server {
                 home,
                 _port: port,
             };
-            if server.launch().await {
+            if server.launch(&[]).await {
                 return server;
             }
             let log = server.log();
@@ -163,7 +163,13 @@ impl Server {
     /// After [`stop`](Self::stop) or [`kill`](Self::kill): the same port, data and options.
     pub async fn start_again(&self) {
         assert!(self.process.lock().unwrap().is_none(), "the server is still running");
-        assert!(self.launch().await, "{:?} did not start again:\n{}", self.flavor, self.log());
+        assert!(self.launch(&[]).await, "{:?} did not start again:\n{}", self.flavor, self.log());
+    }
+
+    /// A clean restart, with these options after its own for this once.
+    pub async fn restart_with(&self, options: &[&str]) {
+        self.stop().await;
+        assert!(self.launch(options).await, "{:?} did not start again:\n{}", self.flavor, self.log());
     }
 
     /// SIGSTOP: connections stay open and nothing answers.
@@ -187,7 +193,7 @@ impl Server {
     }
 
     /// Whether the server came up.
-    async fn launch(&self) -> bool {
+    async fn launch(&self, more_options: &[&str]) -> bool {
         let log = File::options().create(true).append(true).open(self.log_path()).expect("opening the log");
         let mut command = Command::new(self.flavor.server_program());
         command
@@ -198,6 +204,7 @@ impl Server {
             .args([format!("--port={}", self.port), format!("--server-id={}", self.port)])
             .args(self.flavor.path_options())
             .args(&self.options)
+            .args(more_options)
             .stdout(log.try_clone().expect("opening the log"))
             .stderr(log);
         *self.process.lock().unwrap() = Some(Process::spawn(&mut command, self.home.path()));
