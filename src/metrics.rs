@@ -19,6 +19,8 @@ pub struct View {
     pub progress: f64,
     /// The target's, and the log reader's.
     pub lags: [Option<Duration>; 2],
+    /// See `Session::held`.
+    pub held: [Option<[u64; 2]>; 2],
     /// Connected to both servers, and at work.
     pub is_ready: bool,
     pub is_standby: bool,
@@ -33,7 +35,7 @@ pub struct Metrics {
     throttled: CounterVec,
     errors: CounterVec,
     /// Set afresh for each scrape, so one scrape at a time.
-    gauges: Mutex<[GaugeVec; 8]>,
+    gauges: Mutex<[GaugeVec; 9]>,
 }
 
 impl Metrics {
@@ -77,6 +79,7 @@ impl Metrics {
                 gauge("rowproof_inconsistent_rows", "Rows that differ now, for each table that has some.", &["table"])?,
                 gauge("rowproof_tables", "Tables by their present verdict.", &["verdict"])?,
                 gauge("rowproof_verdict", "1 for the present verdict on the whole.", &["verdict"])?,
+                gauge("rowproof_wal_held_bytes", "The WAL that rowproof's temporary slot holds back.", &["side"])?,
                 gauge("rowproof_check_progress_ratio", "How much of the full pass is done.", &[])?,
                 gauge(
                     "rowproof_verified_through_timestamp_seconds",
@@ -101,7 +104,11 @@ impl Metrics {
 
     fn gather(&self, view: &View) -> Vec<MetricFamily> {
         let gauges = lock(&self.gauges);
-        let [rows, tables, verdict, plain @ ..] = &*gauges;
+        let [rows, tables, verdict, held, plain @ ..] = &*gauges;
+        held.reset();
+        for (side, bytes) in ["source", "target"].into_iter().zip(view.held) {
+            bytes.into_iter().for_each(|[now, _]| held.with_label_values(&[side]).set(now as f64));
+        }
         let report = &view.report;
         rows.reset();
         for table in report.tables.iter().filter(|table| table.differing() > 0) {

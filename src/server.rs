@@ -120,7 +120,13 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
     };
     let answers = site.targets.iter().map(|target| answer(target, (timeout, read_since), site.is_fleet));
     let mut answers = futures_util::future::join_all(answers).await;
-    Json(answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| summed_up(answers))).into_response()
+    let mut answer = answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| summed_up(answers));
+    // Some of a cluster's databases may have no table, but not all.
+    let is_vacant = |monitor: &Arc<Monitor>| monitor.status().tables.is_empty();
+    if answer.verdict == Outcome::Consistent && site.targets.iter().flat_map(|target| &target.monitor).all(is_vacant) {
+        (answer.verdict, answer.reason) = (Outcome::Incomplete, Some("there is no table to check".into()));
+    }
+    Json(answer).into_response()
 }
 
 fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {

@@ -92,7 +92,14 @@ impl Fleet {
         let agent =
             new_agent((&link.source, link.clock.clone().ok()), settings, on_pause(self.observers.clone())).await?;
         let from = match async { link.log.clone()?.read(None, Arc::new(|_| None)).await }.await {
-            Ok(reader) => Some(Resume::at(reader.bookmark())),
+            Ok(reader) => {
+                let from = Resume::at(reader.bookmark());
+                if link.source.slots().is_some() {
+                    // Each member's slot is a copy of this one.
+                    tokio::spawn(async move { (tokio::time::sleep(ROLL_CALL).await, drop(reader)) });
+                }
+                Some(from)
+            }
             Err(error) if error.kind == ErrorKind::Setup => None,
             Err(error) => return Err(error),
         };

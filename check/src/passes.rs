@@ -48,6 +48,9 @@ pub trait Host: Send + Sync {
     /// For the report of the pass that has just begun.
     fn remark(&self, notes: Vec<String>, assumes: Vec<String>);
 
+    /// For the report, at the end.
+    fn note(&self, notes: Vec<String>);
+
     /// For each of the table's listed rows, in the order of their keys.
     fn explain(&self, table: &TableName, causes: Vec<Option<Cause>>);
 }
@@ -106,6 +109,11 @@ pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> 
     }
     let causes = journal.explain(&session, bookmarks.as_ref(), began.elapsed()).await;
     causes.into_iter().for_each(|(table, causes)| host.explain(&table, causes));
+    session.release([session.bookmark.as_ref(), session.target_bookmark.as_ref().ok()], false).await;
+    let held = |(side, held): (&str, Option<[u64; 2]>)| {
+        Some(format!("{side}: rowproof's temporary slot held back at most {:.1} MB of WAL", held?[1] as f64 / 1e6))
+    };
+    host.note(["source", "target"].into_iter().zip(session.held()).filter_map(held).collect());
     Ok(caught_up)
 }
 

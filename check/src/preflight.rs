@@ -1,4 +1,4 @@
-//! Chooses the method from what the servers offer. Writes nothing.
+//! Chooses the method from what the servers offer. Writes nothing, but for the slots that the settings allow.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -73,14 +73,23 @@ pub struct Preflight {
 }
 
 pub struct Decision {
-    /// `Some` for the built-in check.
+    pub is_builtin: bool,
+    /// Where the built-in check has checksum tables.
     pub ledger: Option<Arc<dyn Ledger>>,
     pub why: String,
 }
 
 impl Decision {
     pub fn method(&self) -> &'static str {
-        if self.ledger.is_some() { "builtin" } else { "independent" }
+        if self.is_builtin { "builtin" } else { "independent" }
+    }
+
+    fn independent(why: String) -> Self {
+        Self { is_builtin: false, ledger: None, why }
+    }
+
+    fn builtin(ledger: Option<Arc<dyn Ledger>>, why: &str) -> Self {
+        Self { is_builtin: true, ledger, why: why.into() }
     }
 }
 
@@ -118,24 +127,39 @@ impl Preflight {
     }
 
     /// Fails, with the remedy, if the built-in check cannot run here without harm.
-    pub async fn builtin(&self) -> Result<Arc<dyn Ledger>> {
+    pub async fn builtin(&self) -> Result<Option<Arc<dyn Ledger>>> {
+        match self.link.source.slots() {
+            Some(slots) if self.settings.slots.is_none() => return slots.admit().await.map(|()| None),
+            Some(_) => return self.follower.clone().map(|_| None),
+            None => {}
+        }
         let ledger = self.link.ledger.clone()?;
         self.follower.as_ref().map_err(Clone::clone)?;
         match self.prepared.clone() {
             Some(prepared) => prepared?,
             None => ledger.preflight().await?,
         }
-        Ok(ledger)
+        Ok(Some(ledger))
     }
 
     pub async fn decide(&self) -> Result<Decision> {
-        let independent = |why: String| Decision { ledger: None, why };
+        let (independent, has_slots) = (Decision::independent, self.link.source.slots().is_some());
         let exists = async || match &self.link.ledger {
             Ok(ledger) => ledger.exists().await,
             Err(_) => Ok(false),
         };
         let decision = match self.settings.method {
-            Method::Builtin => Decision { ledger: Some(self.builtin().await?), why: "as asked".into() },
+            // With no log, the same tables get the same check as they would have had.
+            method if has_slots && (method == Method::Builtin || self.settings.slots.is_some()) => {
+                match self.builtin().await {
+                    Err(error) if error.kind == ErrorKind::Setup => {
+                        independent(format!("builtin is ruled out: {error}"))
+                    }
+                    offer => Decision::builtin(offer?, "as asked"),
+                }
+            }
+            Method::Auto if has_slots => independent("--method builtin reads the WAL through a temporary slot".into()),
+            Method::Builtin => Decision::builtin(self.builtin().await?, "as asked"),
             Method::Independent => independent("as asked".into()),
             // Other replicas cannot be seen from here, so only the user can vouch for a first write.
             Method::Auto if !exists().await? => independent(match &self.link.ledger {
@@ -143,16 +167,15 @@ impl Preflight {
                 Err(why) => why.to_string(),
             }),
             Method::Auto => match self.builtin().await {
-                Ok(ledger) => {
-                    Decision { ledger: Some(ledger), why: "the checksum tables exist and are safe to use".into() }
-                }
+                Ok(ledger) => Decision::builtin(ledger, "the checksum tables exist and are safe to use"),
                 Err(error) if error.kind == ErrorKind::Setup => independent(format!("builtin is ruled out: {error}")),
                 Err(error) => return Err(error),
             },
         };
         match (self.settings.fence, &self.link.replica) {
             (FenceChoice::Row, _) if decision.ledger.is_none() => {
-                Err(ErrorKind::Setup.because("--fence row needs the heartbeat row that --method builtin writes"))
+                Err(ErrorKind::Setup
+                    .because("--fence row needs the heartbeat row that --method builtin writes on MySQL"))
             }
             (FenceChoice::Replica, Err(why)) => {
                 Err(ErrorKind::Setup.because(format!("--fence replica cannot be used: {why}")))
@@ -199,7 +222,10 @@ async fn listen(link: &Link, settings: &Settings, wanted: &Listening) -> Result<
         },
         // This run's verdict does not need it, so no failure ends the run.
         Listening::Bookmark => {
-            let bookmark = tokio::time::timeout(BOOKMARK_LIMIT, async {
+            // Making a slot waits for the open transactions.
+            let limit = if link.target.slots().is_some() { 10 * BOOKMARK_LIMIT } else { BOOKMARK_LIMIT };
+            let bookmark = tokio::time::timeout(limit, async {
+                link.target_log.clone()?.log.outlasts()?;
                 let listener = open(None).await?;
                 listener.await_visible().await.map(|_| listener.follower.bookmark())
             });

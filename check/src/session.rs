@@ -177,6 +177,24 @@ impl Session {
         [self.replayer.fence.lag(), self.replayer.follower.as_ref().map(|follower| follower.lag())]
     }
 
+    /// The bytes of its log that each server keeps for rowproof's reader: now, and at most.
+    pub fn held(&self) -> [Option<[u64; 2]>; 2] {
+        let of_target = self.listener.as_ref().ok().map(|listener| &listener.follower);
+        [self.replayer.follower.as_ref(), of_target].map(|follower| follower?.held())
+    }
+
+    /// Lets the servers forget their logs before these bookmarks. See `ChangeLog::release`.
+    pub(crate) async fn release(&self, bookmarks: [Option<&String>; 2], goes_on: bool) {
+        let logs = [self.link.log.as_ref().ok(), self.link.target_log.as_ref().ok().map(|own| &own.log)];
+        for (log, bookmark) in logs.into_iter().zip(bookmarks) {
+            if let Some((log, bookmark)) = log.zip(bookmark)
+                && let Err(error) = log.release(bookmark, goes_on).await
+            {
+                tracing::warn!(target = self.settings.target_name, %error, "a slot holds back more WAL than is needed");
+            }
+        }
+    }
+
     /// Ends abandoned queries, and disconnects.
     pub async fn close(&self) {
         if self.lends_source { self.link.target.close().await } else { self.link.close().await }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use agent::{Part, Sample};
 use comparator::{PlanOptions, Rule, Rules};
-use engines::{Address, Manners};
-use proto::{HashAt, Leniency};
+use engines::{Address, Manners, SlotUse};
+use proto::{HashAt, Leniency, RowHasher, Value};
 use reader::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +67,11 @@ pub struct Settings {
     pub leniency: Leniency,
     /// An option that names no table or column is an error.
     pub names_must_match: bool,
+    /// The source is one of all the databases of a cluster, and may have no table to check.
+    pub is_one_of_all: bool,
     pub method: Method,
+    /// Outlasts a change of `method` during the run.
+    pub slots: Option<SlotUse>,
     pub fence: FenceChoice,
     pub scope: Scope,
     pub ignore_extra: bool,
@@ -96,7 +100,17 @@ pub struct Settings {
 
 impl Settings {
     pub fn manners(&self) -> Manners {
-        Manners { run: self.run.clone(), query_timeout: self.query_timeout }
+        let job = format!("{} {} {:?} {:?} {:?}", self.source, self.target, self.rules, self.scope, self.part);
+        let of_job = |usage: SlotUse| SlotUse {
+            kept_as: usage.kept_as.map(|command| RowHasher::hash([&Value::Text(job)], 0) ^ command),
+            ..usage
+        };
+        Manners { run: self.run.clone(), query_timeout: self.query_timeout, slots: self.slots.map(of_job) }
+    }
+
+    /// For a command that only looks.
+    pub fn without_slots(&self) -> Self {
+        Self { slots: None, ..self.clone() }
     }
 
     pub(crate) fn rule(&self) -> Rule {

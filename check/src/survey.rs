@@ -62,7 +62,13 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
 }
 
 fn withheld(table: &Table) -> Option<String> {
-    let Withheld { filter, columns, .. } = &table.withheld;
+    let Withheld { filter, columns, why, .. } = &table.withheld;
+    if why == Withheld::UNPUBLISHED {
+        return Some(format!(
+            "{}: no publication carries it to the target. It is compared, and not repaired",
+            table.name
+        ));
+    }
     let rows = filter.as_ref().map(|filter| format!("the rows outside {filter}"));
     let columns = (!columns.is_empty()).then(|| format!("the columns {}", columns.join(", ")));
     let what = rows.into_iter().chain(columns).reduce(|rows, columns| format!("{rows} and {columns}"))?;

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use proto::{Error, ErrorKind, Result};
 use secrecy::SecretString;
 use url::{Position, Url};
+
+use crate::libpq::{self, Conninfo, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Engine {
@@ -25,14 +27,18 @@ const SCHEMES: [(&str, Engine); 7] = [
     ("mongodb", Engine::MongoDb),
     ("mongodb+srv", Engine::MongoDb),
 ];
-/// libpq's names, as PostgreSQL's users have them in their URLs.
+/// libpq's names, for a MySQL URL.
 const ALIASES: [(&str, &str); 4] =
     [("sslmode", "ssl-mode"), ("sslrootcert", "ssl-ca"), ("sslcert", "ssl-cert"), ("sslkey", "ssl-key")];
 const PARAMETERS: [&str; 7] = ["socket", "password-file", "password-env", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+/// In a PostgreSQL URL, all others are libpq's.
+const POSTGRES_PARAMETERS: [&str; 3] = ["socket", "password-file", "password-env"];
 /// In a MongoDB URL, all others are the driver's.
 const PASSWORD_PARAMETERS: [&str; 2] = ["password-file", "password-env"];
 /// In the name of a parameter that can hold a secret. A URL is shown and stored, so it must have none.
 const SECRET_WORDS: [&str; 5] = ["pass", "pwd", "secret", "token", "authmechanismproperties"];
+
+const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
 
 #[derive(Clone, Debug)]
 pub struct Address {
@@ -40,10 +46,11 @@ pub struct Address {
     pub(crate) side: &'static str,
     pub(crate) engine: Engine,
     url: Url,
-    /// A MongoDB URL's hosts, of which `url` has a stand-in.
+    /// A MongoDB or PostgreSQL URL's hosts, of which `url` has a stand-in.
     hosts: Option<String>,
     password: Option<SecretString>,
     parameters: BTreeMap<&'static str, String>,
+    conninfo: Option<Conninfo>,
 }
 
 impl Address {
@@ -55,9 +62,10 @@ impl Address {
                  `/ ? # @ %` in the password"
             ))
         };
-        let (text, hosts) = without_host_list(text.trim());
+        let whole = libpq::as_url(text).unwrap_or_else(|| text.trim().to_owned());
+        let (text, hosts) = without_host_list(&whole);
         let mut url = Url::parse(&text).map_err(|error| bad(&format!("cannot be read ({error})")))?;
-        if url.host_str().is_none_or(str::is_empty) || hosts == Some("") {
+        if url.host_str().is_none_or(str::is_empty) || (hosts == Some("") && url.scheme().starts_with("mongodb")) {
             return Err(bad(&"names no host"));
         }
         let Some(&(_, engine)) = SCHEMES.iter().find(|(scheme, _)| *scheme == url.scheme()) else {
@@ -69,13 +77,20 @@ impl Address {
         if url.fragment().is_some() || url.path().contains('@') || query_keys {
             return Err(bad(&"has a stray separator"));
         }
-        let is_host = |host| Url::parse(&format!("mongodb://{host}")).is_ok_and(|url| url.has_host());
-        if hosts.is_some_and(|hosts| !hosts.split(',').all(is_host)) {
+        let is_host = |host: &str| Url::parse(&format!("mongodb://{host}")).is_ok_and(|url| url.has_host());
+        let are_hosts = |hosts: &str| match engine {
+            Engine::MongoDb => hosts.split(',').all(is_host),
+            _ => libpq::hosts_and_ports(hosts).is_some(),
+        };
+        if !hosts.is_none_or(are_hosts) {
             return Err(bad(&"has a host or port that cannot be read"));
         }
         let password = url.password().map(|password| SecretString::from(decoded(password)));
         url.set_password(None).map_err(|()| bad(&"names no host"))?;
-        let mut parameters = BTreeMap::new();
+        let (hosts, mut parameters) = (hosts.map(String::from), BTreeMap::new());
+        if matches!(engine, Engine::Postgres | Engine::OpenGauss) {
+            return Self { side, engine, url, hosts, password, parameters, conninfo: None }.as_libpq_reads_it();
+        }
         for (key, value) in url.query_pairs() {
             let key = key.to_lowercase().replace('_', "-");
             if engine == Engine::MongoDb && !PASSWORD_PARAMETERS.contains(&key.as_str()) {
@@ -94,7 +109,76 @@ impl Address {
             })?;
             parameters.insert(*known, value.into_owned());
         }
-        Ok(Self { side, engine, url, hosts: hosts.map(String::from), password, parameters })
+        Ok(Self { side, engine, url, hosts, password, parameters, conninfo: None })
+    }
+
+    fn as_libpq_reads_it(mut self) -> Result<Self> {
+        let [hosts, ports] = libpq::hosts_and_ports(self.hosts()).unwrap_or_default();
+        let (user, database) = (self.user(), self.database().unwrap_or_default());
+        let given = [("host", decoded(&hosts)), ("port", ports), ("user", user), ("dbname", database)];
+        let mut settings: libpq::Settings = given.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        let (query, mut shown) = (self.url.query().unwrap_or_default().to_owned(), Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let (key, value) = (decoded(key).to_lowercase(), decoded(value));
+            match (POSTGRES_PARAMETERS.iter().find(|own| **own == key.replace('_', "-")), libpq::keyword(&key)) {
+                (_, Some("password")) => {
+                    self.password = Some(value.into());
+                    continue;
+                }
+                (Some(own), _) => drop(self.parameters.insert(own, value)),
+                (_, Some(keyword)) => drop(settings.insert(keyword, value)),
+                // It may be the rest of a password that has a `&`.
+                _ if self.password.is_some() && !pair.contains('=') => {
+                    return Err(self.refusal("the URL has a stray `&`"));
+                }
+                // JDBC's spelling, which libpq takes too.
+                _ if pair == "ssl=true" => drop(settings.insert("sslmode", "require".into())),
+                _ => {
+                    let own = POSTGRES_PARAMETERS.join(", ");
+                    return Err(
+                        self.refusal(format!("the URL has the unknown parameter `{key}`. Use libpq's, or {own}"))
+                    );
+                }
+            }
+            shown.push(pair);
+        }
+        self.url.set_query(Some(shown.join("&")).filter(|query| !query.is_empty()).as_deref());
+        let mut conninfo = Conninfo::complete(settings).map_err(|why| self.refusal(why))?;
+        if let Some(socket) = self.parameter("socket") {
+            conninfo.places = vec![self.place_of(socket, conninfo.places[0].port)?];
+        }
+        Ok(Self { conninfo: Some(conninfo), ..self })
+    }
+
+    fn place_of(&self, socket: &str, port: u16) -> Result<Place> {
+        let path = std::path::absolute(socket).unwrap_or_default();
+        let of_file = || Some((path.parent()?, path.extension()?.to_str()?.parse().ok()?));
+        let (folder, port) = Some((&*path, port))
+            .filter(|_| path.is_dir())
+            .or_else(of_file)
+            .ok_or_else(|| self.refusal("socket= names neither a folder nor a .s.PGSQL.PORT file"))?;
+        Ok(Place { host: folder.display().to_string(), address: None, port })
+    }
+
+    pub(crate) fn conninfo(&self) -> Result<&Conninfo> {
+        self.conninfo.as_ref().ok_or_else(|| self.refusal("this needs a PostgreSQL URL"))
+    }
+
+    /// The PostgreSQL database that it leads to, and whether anything names that.
+    pub fn own_database(&self) -> Option<(&str, bool)> {
+        self.conninfo.as_ref().map(|conninfo| (conninfo.database(), conninfo.get("dbname").is_some()))
+    }
+
+    /// The same PostgreSQL cluster's database of this name.
+    pub fn in_database(&self, name: &str) -> Self {
+        let mut other = self.clone();
+        other.conninfo.iter_mut().for_each(|conninfo| conninfo.in_database(name));
+        let is_kept = |pair: &&str| pair.split('=').next().and_then(libpq::keyword) != Some("dbname");
+        let query: Vec<&str> = self.url.query().unwrap_or_default().split('&').filter(is_kept).collect();
+        other.url.set_query(Some(query.join("&")).filter(|query| !query.is_empty()).as_deref());
+        other.url.set_path(&format!("/{}", utf8_percent_encode(name, NOT_IN_A_NAME)));
+        other
     }
 
     /// The database in the URL's path, where that selects nothing.
@@ -104,9 +188,21 @@ impl Address {
 
     /// As `HOST:PORT`, which names a target in tables and metrics.
     pub fn endpoint(&self) -> String {
-        let usual = if self.engine == Engine::MySql { 3306 } else { 5432 };
-        let own = || format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port().unwrap_or(usual));
-        self.hosts.clone().unwrap_or_else(own)
+        let of_place = |Place { host, port, .. }: &Place| match self.parameter("socket") {
+            Some(_) => format!("{}:{port}", self.host_named()),
+            None if host.contains(':') => format!("[{host}]:{port}"),
+            None => format!("{host}:{port}"),
+        };
+        match (&self.conninfo, &self.hosts) {
+            (Some(conninfo), _) => conninfo.places.iter().map(of_place).collect::<Vec<_>>().join(","),
+            (None, Some(hosts)) => hosts.clone(),
+            (None, None) => format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port().unwrap_or(3306)),
+        }
+    }
+
+    /// The host in a PostgreSQL URL, beside which `socket=` may name another place.
+    pub(crate) fn host_named(&self) -> &str {
+        self.conninfo.as_ref().and_then(|conninfo| conninfo.get("host")).unwrap_or_default()
     }
 
     /// What `--catch-up` is for this source unless it is given. MongoDB's own verifier goes on to what has changed.
@@ -134,7 +230,7 @@ impl Address {
         self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
     }
 
-    /// Each with its port, between commas. Only a MongoDB URL has them.
+    /// Each with its port, between commas. A MySQL URL has none.
     pub(crate) fn hosts(&self) -> &str {
         self.hosts.as_deref().unwrap_or_default()
     }
@@ -194,11 +290,11 @@ impl Display for Address {
     }
 }
 
-/// A list of hosts is no part of a standard URL. Returns a MongoDB URL with one host in its place, and the list.
+/// A list of hosts is no part of a standard URL. Returns the URL with one host in its place, and the list.
 fn without_host_list(text: &str) -> (String, Option<&str>) {
-    let Some((scheme, rest)) =
-        text.split_once("://").filter(|(scheme, _)| scheme.to_lowercase().starts_with("mongodb"))
-    else {
+    let has_list =
+        |name: &str| SCHEMES.iter().any(|known| known.0.eq_ignore_ascii_case(name) && known.1 != Engine::MySql);
+    let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| has_list(scheme)) else {
         return (text.to_owned(), None);
     };
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
@@ -238,6 +334,27 @@ mod tests {
             ["mongodb://u:se/cret@a,b", "mongodb://u:cret", "mongodb://u:cret@", "mongodb://a/?proxyPassword=cret"]
         {
             assert!(!Address::parse("source", url).unwrap_err().message.contains("cret"), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_postgresql_password_is_never_shown_wherever_it_stands() {
+        for (text, shown) in [
+            ("postgres://u:cret@a:1,b:2/shop?sslmode=require", "postgres://u@a:1,b:2/shop?sslmode=require"),
+            ("postgresql:///shop?password=cret&host=/tmp", "postgresql:///shop?host=/tmp"),
+            ("host=a password='cret' user=u", "postgres://?host=a&user=u"),
+        ] {
+            let address = Address::parse("source", text).unwrap();
+            assert_eq!(
+                (address.to_string().as_str(), address.password().unwrap().unwrap().expose_secret()),
+                (shown, "cret")
+            );
+            assert!(!format!("{address:?}").contains("cret\""));
+            assert_eq!(Address::parse("source", shown).unwrap().endpoint(), address.endpoint());
+        }
+        for text in ["postgres://u:cret", "postgres://h?password=a&cret", "host=a password=a cret", "sslpassword=cret"]
+        {
+            assert!(!Address::parse("source", text).unwrap_err().message.contains("cret"), "{text}");
         }
     }
 

@@ -31,6 +31,11 @@ pub trait Database: Send + Sync {
 
     fn dialect(&self) -> &'static dyn Dialect;
 
+    /// `Some` where reading its log takes a replication slot.
+    fn slots(&self) -> Option<&dyn Slots> {
+        None
+    }
+
     /// Asks the server now.
     async fn role(&self) -> Result<Role>;
 
@@ -57,6 +62,26 @@ pub trait Database: Send + Sync {
 
     /// Ends the queries that were abandoned, and disconnects.
     async fn close(&self);
+}
+
+/// rowproof's replication slots on one server.
+#[async_trait]
+pub trait Slots: Send + Sync {
+    /// Makes none. Fails, with the remedy, if one could not be made without harm.
+    async fn admit(&self) -> Result<()>;
+
+    /// Of any run.
+    async fn list(&self) -> Result<Vec<Slot>>;
+
+    async fn remove(&self, slot: &Slot) -> Result<()>;
+}
+
+pub struct Slot {
+    pub name: String,
+    /// It outlives its run.
+    pub is_kept: bool,
+    /// The bytes of the log that it holds back. `None` if the server has given it up.
+    pub held: Option<u64>,
 }
 
 /// A read-only view of one moment, unless the table `lacks_snapshots`. Dropping it ends the transaction.
@@ -284,6 +309,21 @@ pub trait ChangeLog: Send + Sync {
     /// Starts at the log's end, or where an earlier reader stopped: `ErrorKind::Gap` if that place is gone.
     async fn read(&self, from: Option<&Resume>, interests: Interests) -> Result<Box<dyn LogReader>>;
 
+    /// Fails, with the remedy, if no later process could read on from a bookmark.
+    fn outlasts(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What is stored needs nothing before the bookmark. With `goes_on`, later bookmarks will be stored.
+    async fn release(&self, _bookmark: &str, _goes_on: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// It shows only the DDL that bears on a table's rows.
+    fn lacks_ddl(&self) -> bool {
+        false
+    }
+
     /// A place at least this far back, if the log can be read from a time.
     async fn rewind(&self, _by: Duration) -> Result<Option<Resume>> {
         Ok(None)
@@ -331,6 +371,8 @@ pub struct Batch {
     /// Between transactions, at or before `position`. Reading from it again repeats no event's position
     /// with other contents.
     pub bookmark: String,
+    /// The bytes of the log that the server keeps for this reader's sake.
+    pub held: Option<u64>,
 }
 
 #[async_trait]

@@ -4,6 +4,7 @@ mod address;
 mod api;
 mod identity;
 mod ledger;
+mod libpq;
 mod link;
 mod manners;
 mod mongodb;
@@ -18,7 +19,7 @@ pub use api::*;
 pub use identity::*;
 pub use ledger::*;
 pub use link::*;
-pub use manners::Manners;
+pub use manners::{Manners, SlotUse};
 pub use mysql::Found;
 use proto::Result;
 
@@ -43,6 +44,16 @@ pub async fn replicas(servers: &[Address], login: &Address, manners: &Manners) -
     match servers.iter().chain([login]).find(|server| server.engine != Engine::MySql) {
         None => mysql::replicas(servers, login, manners).await,
         Some(other) => Err(other.refusal("--replicas needs MySQL or MariaDB. Name each replica with --target")),
+    }
+}
+
+/// The databases of a PostgreSQL cluster, each of which takes a link of its own.
+pub async fn databases(address: &Address, manners: &Manners) -> Result<Vec<String>> {
+    match address.engine {
+        Engine::Postgres | Engine::OpenGauss => postgres::databases(address, manners).await,
+        _ => {
+            Err(address.refusal("--all-databases is for PostgreSQL on both sides. Leave it out: a run covers them all"))
+        }
     }
 }
 

@@ -43,7 +43,7 @@ impl Source {
             replica: Err(lacks("the target is of another engine, and does not tell how far it has come")),
             leads: self.leads,
             ledger: Err(lacks(
-                "--method builtin needs MySQL on both sides; any other link has only --method independent",
+                "the checksum tables need MySQL on both sides; from MySQL to another engine there is only --method independent",
             )),
             backflow: Backflow::No,
             relay: Err(lacks(crate::NO_RELAY)),

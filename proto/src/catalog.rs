@@ -164,6 +164,8 @@ pub struct Withheld {
 }
 
 impl Withheld {
+    pub const UNPUBLISHED: &str = "it is not published to the target";
+
     pub fn all(why: &str) -> Self {
         Self { kinds: DiffKind::ALL.to_vec(), why: why.into(), ..Self::default() }
     }

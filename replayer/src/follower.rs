@@ -22,6 +22,8 @@ struct Status {
     error: Option<Error>,
     /// How long the last wait for the log took.
     lag: Duration,
+    /// `Batch::held`: now, and at most.
+    held: Option<[u64; 2]>,
 }
 
 pub struct Follower {
@@ -116,6 +118,11 @@ impl Follower {
         lock(&self.status).lag
     }
 
+    /// The bytes of the log that the server keeps for its sake: now, and at most.
+    pub fn held(&self) -> Option<[u64; 2]> {
+        lock(&self.status).held
+    }
+
     /// Whether DDL that `matters` has come after `position`.
     pub fn altered_since(&self, position: Position, matters: impl Fn(&Affected) -> bool) -> bool {
         lock(&self.state).altered_since(position, matters)
@@ -167,7 +174,10 @@ impl Follower {
             state.dispatch(position, event, now);
         }
         (state.position, state.bookmark) = (known.max(batch.position), batch.bookmark);
-        self.publish(|status| (status.position, status.error) = (state.position, None));
+        self.publish(|status| {
+            status.held = batch.held.map(|now| [now, status.held.map_or(now, |[_, most]| most.max(now))]);
+            (status.position, status.error) = (state.position, None);
+        });
     }
 
     fn publish(&self, change: impl FnOnce(&mut Status)) {

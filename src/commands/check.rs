@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use check::{Fleet, Observer, Servers, StoredRun};
+use check::{Observer, StoredRun};
+use comparator::{Rules, Selection};
 use futures_util::future::join_all;
 use indicatif::HumanCount;
-use proto::lock;
+use proto::{TableName, lock};
 
 use super::common::stop_signal;
 use super::start::Earlier;
-use super::target_check::{SharedOutput, TargetCheck};
-use super::targets::Targets;
+use super::target_check::{NO_TABLE, SharedOutput, TargetCheck};
+use super::targets::{Targets, fleets};
 use crate::logging;
 use crate::options::{Options, number};
-use crate::report::{Output, Reports};
+use crate::report::{Outcome, Output, Report, Reports, TableReport};
 use crate::server::{self, Shown, Site};
 use crate::store::Store;
 
@@ -33,6 +34,7 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
             "a script is for one target. Leave out --repair-sql, and then run `rowproof repair --target URL` for each"
         );
     }
+    let is_of_cluster = options.switch("all-databases")? && options.text("only-failed").is_none();
     let batch = each[0].settings.run.clone();
     stored.iter().for_each(|stored| each.iter_mut().for_each(|target| target.settings.run.clone_from(&stored.run)));
     let (starts, output) = (earlier.start(&mut each, &batch, &store)?, SharedOutput::default());
@@ -52,11 +54,21 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
     }
 
     let reachable: Vec<_> = checks.iter().filter(|check| check.target.lost.is_none()).collect();
-    let observers = reachable.iter().map(|check| check.metrics.clone() as Arc<dyn Observer>).collect();
-    let (fleet, stop) = (Fleet::new(observers, stored.map(Arc::new)), stop_signal()?);
-    let runs = reachable.iter().enumerate().map(|(at, check)| check.run(fleet.member(at, Arc::new(Servers))));
+    let observed: Vec<_> =
+        reachable.iter().map(|check| (&check.target, check.metrics.clone() as Arc<dyn Observer>)).collect();
+    let (fleets, members): (Vec<_>, Vec<_>) = fleets(&observed, stored.map(Arc::new).as_ref()).into_iter().unzip();
+    // One database after another, so that `--threads` is all that a cluster bears.
+    let runs = async {
+        let mut outcomes = Vec::new();
+        for (fleet, members) in fleets.iter().zip(members) {
+            outcomes.extend(join_all(members.into_iter().map(|(at, member)| reachable[at].run(member))).await);
+            fleet.close().await;
+        }
+        outcomes.into_iter().collect()
+    };
+    let stop = stop_signal()?;
     let ended = tokio::select! {
-        ended = join_all(runs) => ended.into_iter().collect(),
+        ended = runs => ended,
         () = show_progress(&checks) => Ok(()),
         () = stop => Err(anyhow::anyhow!("stopped by a signal")),
     };
@@ -69,8 +81,24 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
         None => ended.and_then(|()| Output::open(&options))?,
     };
     let reports = join_all(checks.iter().map(|check| check.end(Some("stopped by a signal".into())))).await;
-    fleet.close().await;
+    join_all(fleets.iter().map(|fleet| fleet.close())).await;
+    if is_of_cluster && reports.iter().all(|report| report.verdict == Outcome::Consistent) {
+        admit_includes(&options.list("include"), &reports)?;
+    }
     output.report(Reports::of(reports, is_fleet))
+}
+
+/// No one database need have a table for each pattern, but some database must.
+fn admit_includes(patterns: &[String], reports: &[Report]) -> Result<()> {
+    let name = |table: &TableReport| table.table.split_once('.').map(|(schema, table)| TableName::new(schema, table));
+    let names: Vec<TableName> = reports.iter().flat_map(|report| &report.tables).filter_map(name).collect();
+    for pattern in patterns {
+        let selection = Selection::new(&Rules { include: vec![pattern.clone()], ..Rules::default() })?;
+        if !names.iter().any(|name| selection.includes(name)) {
+            bail!("--include {pattern} matches no table in any database. Correct it, or leave it out");
+        }
+    }
+    if names.is_empty() { bail!(NO_TABLE) } else { Ok(()) }
 }
 
 async fn show_progress(checks: &[Arc<TargetCheck>]) {

@@ -1,4 +1,4 @@
-//! `rowproof compare` and `rowproof cleanup`, which need only the checksum tables.
+//! `rowproof compare` and `rowproof cleanup`, which need only what the built-in check has left.
 
 use anyhow::{Result, anyhow};
 use check::Preflight;
@@ -55,13 +55,16 @@ pub async fn cleanup(options: &Options) -> Result<u8> {
     // A DROP goes to every replica, so all are asked first.
     for target in Targets::find(options).await?.each {
         let link = connect(&target).await?;
-        if target.settings.target_name.is_some() {
+        if target.settings.target_name.is_some() && link.source.slots().is_none() {
             link.ledger.clone()?.admit_removal().await?;
         }
         links.push(link);
     }
     for link in links {
-        removed.extend(link.ledger.clone()?.remove().await?);
+        removed.extend(match link.source.slots() {
+            Some(_) => remove_slots(&link).await?,
+            None => link.ledger.clone()?.remove().await?,
+        });
         link.close().await;
     }
     let lines: String = removed.iter().map(|name| format!("removed {name}\n")).collect();
@@ -69,9 +72,21 @@ pub async fn cleanup(options: &Options) -> Result<u8> {
     Ok(0)
 }
 
+async fn remove_slots(link: &Link) -> Result<Vec<String>> {
+    let mut removed = Vec::new();
+    for (side, server) in [("source", &link.source), ("target", &link.target)] {
+        let Some(slots) = server.slots() else { continue };
+        for slot in slots.list().await?.iter().filter(|slot| slot.is_kept) {
+            slots.remove(slot).await?;
+            removed.push(format!("the {side}'s slot {}", slot.name));
+        }
+    }
+    Ok(removed)
+}
+
 async fn connect(target: &Target) -> Result<Link> {
     match target.report().reason {
         Some(why) => Err(anyhow!(why)),
-        None => Ok(Preflight::link(&target.settings).await?),
+        None => Ok(Preflight::link(&target.settings.without_slots()).await?),
     }
 }

@@ -1,8 +1,10 @@
 //! `rowproof doctor`. It writes nothing.
 
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
 use check::facts::{self, Standing};
 use check::{FenceChoice, Listening, Preflight, Start};
+use engines::Slot;
 
 use super::targets::{Target, Targets};
 use crate::options::Options;
@@ -35,7 +37,7 @@ async fn examine(target: &Target, output: &mut Output) -> Result<()> {
         bail!(why);
     }
     let start = Start { target_log: Listening::From(None), ..Start::default() };
-    let preflight = Preflight::connect(&target.settings, &start).await?;
+    let preflight = Preflight::connect(&target.settings.without_slots(), &start).await?;
     let mut say = |name: &str, text: &str| output.write(&format!("{name:<14} {}\n", printable(text)));
     for (side, server) in [("source", &preflight.link.source), ("target", &preflight.link.target)] {
         let identity = server.identity();
@@ -56,6 +58,18 @@ async fn examine(target: &Target, output: &mut Output) -> Result<()> {
         say("target's log", &state(preflight.listener.as_ref().map(drop).map_err(Clone::clone)))?;
     }
     say("builtin", &state(preflight.builtin().await.map(drop)))?;
+    for (side, server) in [("source", &preflight.link.source), ("target", &preflight.link.target)] {
+        let Some(slots) = server.slots() else { continue };
+        if side == "target" && preflight.link.source.slots().is_some() && preflight.link.target_log.is_err() {
+            say("target's log", &state(slots.admit().await))?;
+        }
+        for Slot { name, is_kept, held } in slots.list().await? {
+            let life = if is_kept { "kept until `rowproof cleanup`" } else { "temporary, of a run under way" };
+            let held = held
+                .map_or("the server has given it up".into(), |held| format!("holds back {} of WAL", ByteSize(held)));
+            say("slot", &format!("{side}: {name}, {life}; {held}"))?;
+        }
+    }
     say("replica fence", &state(preflight.link.replica.clone().map(drop)))?;
     let survey = &preflight.survey;
     say("tables", &format!("{} to check", survey.jobs.iter().filter(|job| job.plan.is_ok()).count()))?;

@@ -50,7 +50,7 @@ async fn of_target(target: &Target) -> Result<(Value, String)> {
     if let Some(why) = target.report().reason {
         bail!(why);
     }
-    let preflight = Preflight::connect(&target.settings, &Start::default()).await?;
+    let preflight = Preflight::connect(&target.settings.without_slots(), &Start::default()).await?;
     let decision = preflight.decide().await?;
     let fence = preflight.fence(&decision).await?.name();
     let hidden = preflight.survey.blind_spots.iter().map(|spot| Entry {

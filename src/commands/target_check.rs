@@ -17,6 +17,9 @@ use crate::report::{Output, Report, Through, printable};
 use crate::script::Script;
 use crate::store::{Claim, Run, Store};
 
+pub const NO_TABLE: &str =
+    "there is no table to check. Look at --include and --exclude, and at what the account may read";
+
 /// Opened by the first target that can be checked, so that a typo costs nobody the last report.
 pub type SharedOutput = Arc<Mutex<Option<Output>>>;
 
@@ -115,9 +118,10 @@ impl TargetCheck {
         if report.finished.is_none() || report.tables_with(Verdict::Undecided) > 0 {
             report.verified_through = None;
         }
-        let lags = lock(&self.current).as_ref().map(|(session, _)| session.lags());
+        let now = lock(&self.current).as_ref().map(|(session, _)| (session.lags(), session.held()));
+        let (lags, held) = now.unwrap_or_default();
         let progress = if done == expected { 1.0 } else { done as f64 / expected as f64 };
-        View { report, progress, is_ready: lags.is_some(), lags: lags.unwrap_or_default(), is_standby: false }
+        View { report, progress, is_ready: now.is_some(), lags, held, is_standby: false }
     }
 
     /// Each pass finds all differing rows again, so it starts the script again.
@@ -163,9 +167,9 @@ impl Host for TargetCheck {
     }
 
     fn begin(&self, session: &Arc<Session>, survey: &mut Survey, is_void: bool) -> proto::Result<Begun> {
-        if survey.jobs.is_empty() && survey.objects.is_empty() && survey.blind_spots.is_empty() {
-            let why = "there is no table to check. Look at --include and --exclude, and at what the account may read";
-            return Err(ErrorKind::Setup.because(why));
+        let is_empty = survey.jobs.is_empty() && survey.objects.is_empty() && survey.blind_spots.is_empty();
+        if is_empty && !self.target.settings.is_one_of_all {
+            return Err(ErrorKind::Setup.because(NO_TABLE));
         }
         let (context, mut run) = (&session.context, lock(&self.recorder.run));
         // What was read on other servers says nothing of these.
@@ -207,6 +211,10 @@ impl Host for TargetCheck {
         let report = &mut lock(&self.recorder.run).report;
         report.notes.extend(notes);
         report.assumes.extend(assumes);
+    }
+
+    fn note(&self, notes: Vec<String>) {
+        lock(&self.recorder.run).report.notes.extend(notes);
     }
 
     fn explain(&self, table: &TableName, causes: Vec<Option<Cause>>) {

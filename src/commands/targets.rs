@@ -1,7 +1,10 @@
-//! The targets of a command: those that are given, and those that `--replicas` finds.
+//! The targets of a command: those that are given, and those that `--replicas` or `--all-databases` finds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use check::Settings;
+use check::{Fleet, Member, Observer, Servers, Settings, StoredRun};
 use engines::{Address, Found};
 
 use super::common::new_run_id;
@@ -31,6 +34,9 @@ impl Targets {
             Some(first) => first.clone(),
         };
         let base = options.for_target(login.clone()).settings(&new_run_id())?;
+        if options.switch("all-databases")? && !searches {
+            return Self::of_databases(options, &base, &given).await;
+        }
         let mut all: Vec<Found> =
             given.iter().map(|address| Found { address: Some(address.clone()), trouble: None }).collect();
         if searches {
@@ -44,12 +50,50 @@ impl Targets {
         let (is_fleet, mut each) = (searches || all.len() > 1, Vec::<Target>::new());
         for found in all {
             let target = found.address.clone().unwrap_or_else(|| source.clone());
-            let target_name = is_fleet.then(|| unique_name(found.address.as_ref(), &each));
+            let target_name = is_fleet.then(|| unique_name(found.address.as_ref().map(Address::endpoint), &each));
             let (options, lost) = (options.for_target(target.clone()), found.trouble.is_some().then_some(found));
             each.push(Target { options, settings: Settings { target, target_name, ..base.clone() }, lost });
         }
         Ok(Self { each, is_fleet })
     }
+
+    /// Each database is a link of its own. One that a side lacks cannot be checked, and the report says so.
+    async fn of_databases(options: &Options, base: &Settings, clusters: &[Address]) -> Result<Self> {
+        let (ours, mut each) = (engines::databases(&base.source, &base.manners()).await?, Vec::<Target>::new());
+        for cluster in clusters {
+            let theirs = engines::databases(cluster, &base.manners()).await?;
+            for name in ours.iter().chain(theirs.iter().filter(|name| !base.ignore_extra && !ours.contains(name))) {
+                let [source, target] = [&base.source, cluster].map(|address| address.in_database(name));
+                if each.iter().any(|known| known.settings.target.to_string() == target.to_string()) {
+                    continue;
+                }
+                let lacking = [(&ours, "source"), (&theirs, "target")].into_iter().find(|(all, _)| !all.contains(name));
+                let trouble = lacking.map(|(_, side)| format!("the {side} has no database {name}"));
+                let lost = trouble.is_some().then(|| Found { address: Some(target.clone()), trouble });
+                let target_name = Some(unique_name(Some(format!("{}/{name}", cluster.endpoint())), &each));
+                let options = options.for_target(target.clone()).for_source(source.clone());
+                each.push(Target { options, settings: Settings { source, target, target_name, ..base.clone() }, lost });
+            }
+        }
+        Ok(Self { each, is_fleet: true })
+    }
+}
+
+/// A fleet for each source among the targets, with each target's place in `targets` and in the fleet.
+pub fn fleets(
+    targets: &[(&Target, Arc<dyn Observer>)],
+    stored: Option<&Arc<StoredRun>>,
+) -> Vec<(Arc<Fleet>, Vec<(usize, Member)>)> {
+    let mut by_source = BTreeMap::<String, Vec<usize>>::new();
+    for (at, (target, _)) in targets.iter().enumerate() {
+        by_source.entry(target.settings.source.to_string()).or_default().push(at);
+    }
+    let fleet = |places: Vec<usize>| {
+        let fleet = Fleet::new(places.iter().map(|at| targets[*at].1.clone()).collect(), stored.cloned());
+        let members = places.into_iter().zip(0..).map(|(at, own)| (at, fleet.member(own, Arc::new(Servers)))).collect();
+        (fleet, members)
+    };
+    by_source.into_values().map(fleet).collect()
 }
 
 impl Target {
@@ -71,8 +115,8 @@ impl Target {
 }
 
 /// `HOST:PORT`, numbered where two targets have the same, such as two databases of one cluster.
-fn unique_name(address: Option<&Address>, others: &[Target]) -> String {
-    let name = address.map_or_else(|| "unknown".to_owned(), Address::endpoint);
+fn unique_name(name: Option<String>, others: &[Target]) -> String {
+    let name = name.unwrap_or_else(|| "unknown".to_owned());
     let is_free = |name: &String| others.iter().all(|other| other.settings.target_name.as_ref() != Some(name));
     let numbered = (2..=others.len() + 1).map(|number| format!("{name}#{number}"));
     [name.clone()].into_iter().chain(numbered).find(is_free).unwrap_or(name)

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use check::watch::{Monitor, Phase, Watch};
-use check::{Fleet, Observer, Scope, Servers, Settings};
+use check::{Observer, Scope, Settings};
+use engines::SlotUse;
 use futures_util::future::{join_all, select_all};
 
 use super::common::{dialects, job_key, stop_signal};
-use super::targets::{Target, Targets};
+use super::targets::{Target, Targets, fleets};
 use crate::metrics::{Metrics, View};
 use crate::options::{Options, duration};
 use crate::report::{Outcome, Report, TableReport, Through};
@@ -46,12 +47,16 @@ pub async fn run(options: &Options) -> Result<u8> {
     if let Some(why) = each[0].report().reason.filter(|_| watched.is_empty()) {
         bail!(why);
     }
-    let fleet = Fleet::new(watched.iter().map(|one| one.metrics.clone() as Arc<dyn Observer>).collect(), None);
+    let observed: Vec<_> = watched.iter().map(|one| (one.target, one.metrics.clone() as Arc<dyn Observer>)).collect();
+    let (fleets, members): (Vec<_>, Vec<_>) = fleets(&observed, None).into_iter().unzip();
     let (refused, mut watches) = (AtomicUsize::default(), Vec::new());
-    for (at, Watched { target, monitor, .. }) in watched.iter().enumerate() {
-        let settings = Settings { fail_fast: false, all_rows: false, ..target.settings.clone() };
+    for (at, member) in members.into_iter().flatten() {
+        let Watched { target, monitor, .. } = &watched[at];
+        // Apart from those of a check of the same tables.
+        let slots = target.settings.slots.map(|usage| SlotUse { kept_as: usage.kept_as.map(|job| !job), ..usage });
+        let settings = Settings { slots, fail_fast: false, all_rows: false, ..target.settings.clone() };
         let keeper = Checkpoints { store: store.clone(), job: job_key(&settings)?, redact: options.switch("redact")? };
-        let (member, checkpoint) = (fleet.member(at, Arc::new(Servers)), keeper.last()?);
+        let checkpoint = keeper.last()?;
         let watch = Watch { member, settings, resweep, checkpoint, keeper: Arc::new(keeper), monitor: monitor.clone() };
         watches.push(Box::pin(keep_watching(watch, &refused, watched.len())));
     }
@@ -64,7 +69,10 @@ pub async fn run(options: &Options) -> Result<u8> {
         () = log_progress(&watched) => Ok(0),
         () = stop => Ok(0),
     };
-    tokio::join!(join_all(watched.iter().map(|one| one.monitor.close_links())), fleet.close());
+    tokio::join!(
+        join_all(watched.iter().map(|one| one.monitor.close_links())),
+        join_all(fleets.iter().map(|fleet| fleet.close()))
+    );
     ended.inspect(|_| tracing::info!("stopped"))
 }
 
@@ -94,7 +102,7 @@ fn view(head: &Report, monitor: &Monitor, dialects: [&dyn engines::Dialect; 2]) 
     report.conclude();
     report.read_in_full = status.read_at;
     let (is_ready, is_standby) = (status.phase == Phase::Watching, status.phase == Phase::Standby);
-    View { report, progress: status.progress, lags: status.lags, is_ready, is_standby }
+    View { report, progress: status.progress, lags: status.lags, held: status.held, is_ready, is_standby }
 }
 
 async fn log_progress(watched: &[Watched<'_>]) {

@@ -23,6 +23,8 @@ pub struct Options {
     given: BTreeMap<&'static str, (Vec<String>, String)>,
     /// The one of several targets that these options are for.
     target: Option<Address>,
+    /// Stands in for `--source`, as one of its databases.
+    source: Option<Address>,
 }
 
 impl Options {
@@ -117,7 +119,7 @@ impl Options {
     pub fn stored(&self) -> Result<Stored> {
         let is_kept = |spec: &&Spec| {
             (matches!(spec.group, Group::Tables | Group::Method | Group::Pace)
-                || ["scope", "sample", "redact"].contains(&spec.name))
+                || ["scope", "sample", "redact", "all-databases"].contains(&spec.name))
                 && spec.name != "metrics-listen"
         };
         let given = OPTIONS
@@ -144,6 +146,10 @@ impl Options {
         Self { target: Some(target), ..self.clone() }
     }
 
+    pub fn for_source(self, source: Address) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
     /// Each once, in the order given.
     pub fn targets(&self) -> Result<Vec<Address>> {
         let mut targets = Vec::<Address>::new();
@@ -165,7 +171,10 @@ impl Options {
                 [_, _, ..] => bail!("this takes one --target, and several are given. Name the one that is meant"),
                 one => one.first().cloned().with_context(needed),
             },
-            _ => Ok(Address::parse(side, self.text(side).with_context(needed)?)?),
+            _ => match &self.source {
+                Some(source) => Ok(source.clone()),
+                None => Ok(Address::parse(side, self.text(side).with_context(needed)?)?),
+            },
         }
     }
 

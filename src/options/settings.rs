@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use check::{FenceChoice, Limits, Method, Scope, Settings};
 use comparator::Rules;
+use engines::SlotUse;
 use jiff::tz::TimeZone;
 use proto::{HashAt, Leniency};
 
 use super::gather::Options;
-use super::values::{duration, number, one_of};
+use super::values::{duration, number, one_of, size};
 
 const MOST: u64 = 1_000_000_000_000;
 
@@ -43,7 +44,7 @@ impl Options {
     pub fn settings(&self, run: &str) -> Result<Settings> {
         let methods = [("auto", Method::Auto), ("builtin", Method::Builtin), ("independent", Method::Independent)];
         let places = [("auto", HashAt::Server), ("server", HashAt::Server), ("client", HashAt::Client)];
-        let millisecond = Duration::from_millis(1);
+        let (method, millisecond) = (self.value("method", one_of(&methods))?, Duration::from_millis(1));
         let settings = Settings {
             run: run.to_owned(),
             source: self.address("source")?,
@@ -60,8 +61,10 @@ impl Options {
                 waive: self.list("waive"),
             },
             leniency: self.leniency()?,
-            names_must_match: true,
-            method: self.value("method", one_of(&methods))?,
+            names_must_match: !self.switch("all-databases")?,
+            is_one_of_all: self.switch("all-databases")?,
+            method,
+            slots: self.slots(method)?,
             fence: self.fence()?,
             scope: self.scope()?,
             ignore_extra: self.value("extra-rows", one_of(&[("report", false), ("ignore", true)]))?,
@@ -93,7 +96,18 @@ impl Options {
                 "the database in the source URL selects nothing. To check only it, add --include '{database}.*'"
             );
         }
+        if let Some((database, false)) = settings.source.own_database().filter(|_| settings.names_must_match) {
+            tracing::warn!("the source URL names no database, so only {database} is checked. See --all-databases");
+        }
         Ok(settings)
+    }
+
+    fn slots(&self, method: Method) -> Result<Option<SlotUse>> {
+        let usage = SlotUse { most_wal: self.value("max-wal", size)?, kept_as: self.switch("keep-slot")?.then_some(0) };
+        if usage.kept_as.is_some() && method != Method::Builtin {
+            bail!("--keep-slot keeps the slot that --method builtin makes. Add that");
+        }
+        Ok((method == Method::Builtin).then_some(usage))
     }
 
     fn leniency(&self) -> Result<Leniency> {
@@ -124,10 +138,6 @@ impl Options {
             parsed
                 .filter(|(_, most): &(String, f64)| most.is_finite())
                 .ok_or_else(|| self.invalid("max-load", text, "write NAME=N, such as Threads_running=25"))
-        };
-        let size = |text: &str| {
-            let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-            bytes.filter(|bytes| *bytes > 0).ok_or("write a size such as 500KB or 20MiB")
         };
         Ok(Limits {
             schedule: self.optional("window", str::parse)?,

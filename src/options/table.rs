@@ -61,6 +61,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Servers, One, ["source", "URL", "", "The source, as SCHEME://USER:PASSWORD@HOST:PORT"]),
     spec(Servers, Many, ["target", "URL", "", "A replica or migration target; each gets its own verdict"]),
     spec(Servers, Switch, ["replicas", "", "", "Also check the source's replicas, and theirs, with the first target's login"]),
+    spec(Servers, Switch, ["all-databases", "", "", "PostgreSQL: check each database of the source against the target's of its name"]),
 
     spec(Tables, List, ["include", "PATTERN", "", "Check tables whose DB.TABLE matches this glob; by default, all"]),
     spec(Tables, List, ["exclude", "PATTERN", "", "Leave out tables whose DB.TABLE matches this glob"]),
@@ -78,7 +79,9 @@ pub const OPTIONS: &[Spec] = &[
     spec(Tables, List, ["waive", "TABLE:KIND:NAME", "", "Accept a known difference in structure; a glob"]),
     spec(Tables, One, ["part", "I/N", "", "Check only this process's share, of N"]),
 
-    spec(Method, One, ["method", "auto|builtin|independent", "auto", "builtin writes checksum tables; independent writes nothing"]),
+    spec(Method, One, ["method", "auto|builtin|independent", "auto", "builtin writes checksum tables, or makes a temporary slot on PostgreSQL; independent writes nothing"]),
+    spec(Method, Switch, ["keep-slot", "", "", "PostgreSQL: leave a slot on each side, for --since or a restart of watch; cleanup drops it"]),
+    spec(Method, One, ["max-wal", "SIZE", "2GB", "PostgreSQL: drop a temporary slot that holds back more WAL than this"]),
     spec(Method, One, ["fence", "auto|replica|row|none", "auto", "How the target's progress is known"]),
     spec(Method, One, ["max-lag", "DURATION", "30s", "How far behind the target may be"]),
     spec(Method, One, ["rechecks", "N", "3", "Further looks at what is not settled"]),

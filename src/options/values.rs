@@ -42,3 +42,8 @@ pub fn without_passwords(message: &str) -> String {
     };
     message.split(' ').map(|word| hide(word).unwrap_or_else(|| word.to_owned())).collect::<Vec<_>>().join(" ")
 }
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes.filter(|bytes| *bytes > 0).ok_or("write a size such as 500KB or 20MiB")
+}

@@ -46,7 +46,11 @@ pub fn find_one(store: &Store, name: Option<&str>, given: &[Address]) -> Result<
     let address_of = |run: &Run| {
         let checked = Address::parse("target", &run.report.target.as_ref()?.url).ok()?;
         let exact = given.iter().find(|address| address.to_string() == checked.to_string());
-        exact.or_else(|| given.iter().find(|address| address.endpoint() == checked.endpoint())).cloned()
+        let is_same = |address: &&Address| {
+            let database = |address: &Address| address.own_database().map(|(name, _)| name.to_owned());
+            address.endpoint() == checked.endpoint() && database(address) == database(&checked)
+        };
+        exact.or_else(|| given.iter().find(is_same)).cloned()
     };
     // The repair of one of a fleet's targets is a run of its own, and the next target's is of the same check.
     if let Some(check) = runs[0].repair_of.clone().filter(|_| !given.is_empty() && address_of(&runs[0]).is_none()) {

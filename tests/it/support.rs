@@ -112,3 +112,12 @@ impl Outcome {
         ["missing", "extra", "changed"].map(|kind| table[kind].as_u64().unwrap())
     }
 }
+
+/// A table's `rows`, less what the logs and earlier runs tell of them.
+pub fn without_history(rows: &Value) -> Value {
+    let mut rows = rows.clone();
+    for row in rows.as_array_mut().unwrap() {
+        row.as_object_mut().unwrap().retain(|field, _| !["cause", "last_equal"].contains(&field.as_str()));
+    }
+    rows
+}

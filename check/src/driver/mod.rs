@@ -66,6 +66,8 @@ pub struct Driver {
     pub finished: Vec<Finished>,
     /// Of the last round.
     pub bookmarks: Option<Bookmarks>,
+    /// The last round's mark, where having no table is in order.
+    vacant: Option<Mark>,
     /// Every changed key is owed a verdict.
     follows: bool,
     on_chunk: Option<OnChunk>,
@@ -74,8 +76,8 @@ pub struct Driver {
 impl Driver {
     /// `on_chunk` gets the chunks of each table's first sweep.
     pub fn new(session: &Arc<Session>, outline: Outline, follows: bool, on_chunk: Option<OnChunk>) -> Self {
-        let (tables, finished, bookmarks) = Default::default();
-        Self { session: session.clone(), tables, outline, finished, bookmarks, follows, on_chunk }
+        let (tables, finished, bookmarks, vacant) = Default::default();
+        Self { session: session.clone(), tables, outline, finished, bookmarks, vacant, follows, on_chunk }
     }
 
     /// The job's plan must be the session's current one.
@@ -119,6 +121,7 @@ impl Driver {
 
         // 5. A table that owes nothing is verified.
         self.tables.values_mut().for_each(|table| table.note_round(&self.session, &mark, aim.asked.is_some()));
+        self.vacant = self.session.settings.is_one_of_all.then_some(mark);
         Ok(())
     }
 
@@ -133,13 +136,17 @@ impl Driver {
 
     /// Every row has been read, and every change up to here verified.
     pub fn verified(&self) -> Option<&Mark> {
+        if self.tables.is_empty() {
+            return self.vacant.as_ref();
+        }
         let marks: Option<Vec<&Mark>> = self.tables.values().map(|table| table.verified.as_ref()).collect();
         marks?.into_iter().min_by_key(|mark| mark.began)
     }
 
     /// Every row has been read since then.
     pub fn read_at(&self) -> Option<Timestamp> {
-        self.tables.values().filter(|table| table.plan().is_some()).map(|table| table.vouched).min()?
+        let least = self.tables.values().filter(|table| table.plan().is_some()).map(|table| table.vouched).min();
+        least.unwrap_or(self.vacant.as_ref().map(|mark| mark.time))
     }
 
     pub fn most_readings(&self) -> usize {

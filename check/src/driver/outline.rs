@@ -63,7 +63,8 @@ impl Outline {
                 || table.covered.iter().any(|covered| covered.structure.iter().any(|diff| !diff.waived))
         };
         let is_due = |resweep: Duration| {
-            let is_unsettled = !session.context.reads_log || !self.objects.is_empty() || tables.values().any(differs);
+            let hides_ddl = !session.context.reads_log || session.link.log.as_ref().is_ok_and(|log| log.lacks_ddl());
+            let is_unsettled = hides_ddl || !self.objects.is_empty() || tables.values().any(differs);
             began.elapsed() > if is_unsettled { SURVEY_EVERY } else { resweep / 2 }.max(10 * took)
                 || asked.is_some_and(|asked| asked > began && (is_unsettled || took < QUICK_SURVEY))
         };

@@ -33,7 +33,10 @@ impl<'a> Inverter<'a> {
         }
         let Some(wanted) = &diff.source else { return self.recount(diff, &old, before, after) };
         let written = after.map(|after| self.written(diff, after)).transpose()?;
-        if self.view.keyless && after.is_some() {
+        // No UPDATE could tell apart rows that now differ only where they are not compared.
+        let is_alike = |row: &&Row| written.is_some_and(|written| row.values[..compared] == written.values[..compared]);
+        let has_double = matches!(step, Step::Mend(_)) && after.unwrap_or_default().iter().filter(is_alike).count() > 1;
+        if after.is_some() && (self.view.keyless || has_double) {
             return self.recount(diff, &[], before, after);
         }
         let now = written.map_or(&wanted[..], |row| &row.values[..compared]);

@@ -197,11 +197,14 @@ fn keep_rows(
     rows: &mut Vec<RowDiff>,
     all: &mut Spool<RowDiff>,
 ) -> Result<()> {
-    let settings = &sweep.session.settings;
+    // A key that the target has more than once has a difference for each.
+    let (settings, mut own) = (&sweep.session.settings, HashSet::new());
     let mut weight: usize = if checked.diffs.is_empty() { 0 } else { rows.iter().map(RowDiff::weight).sum() };
     for diff in checked.diffs.iter() {
         let diff = diff?;
-        if !sweep.plan.keyless() && reported.contains(&diff.key) {
+        let entry =
+            (diff.key.clone(), diff.kind().name(), diff.held, diff.target.clone().filter(|_| diff.source.is_none()));
+        if !sweep.plan.keyless() && (reported.contains(&diff.key) || own.contains(&entry)) {
             checked.result.counts.uncount(diff.kind(), diff.copies);
             continue;
         }
@@ -210,9 +213,10 @@ fn keep_rows(
         }
         if rows.len() < settings.row_cap && weight < KEPT_BYTES {
             weight += diff.weight();
-            reported.insert(diff.key.clone());
+            own.insert(entry);
             rows.push(diff);
         }
     }
+    reported.extend(own.into_iter().map(|(key, ..)| key));
     Ok(())
 }

@@ -25,6 +25,7 @@ const ROUND: Duration = Duration::from_millis(500);
 /// While a gate is waiting.
 const HURRIED_ROUND: Duration = Duration::from_millis(50);
 const KEEP_EVERY: Duration = Duration::from_secs(2);
+const RELEASE_EVERY: Duration = Duration::from_secs(20);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const LEASE_RENEWAL: Duration = Duration::from_secs(1);
 /// Under the time after which the server lets go of a lock that is not renewed.
@@ -112,6 +113,9 @@ impl Watch {
         let (Settings { run, target_name, .. }, context) = (&self.settings, &session.context);
         let tables = driver.tables.len();
         tracing::info!(target = target_name, run, method = context.method, fence = context.fence, tables, "watching");
+        if let Some(why) = context.notes.first().filter(|_| self.settings.slots.is_some() && !context.reads_log) {
+            tracing::warn!(target = target_name, "{why}");
+        }
         if let Some(why) = session.listener.as_ref().err().filter(|_| context.reads_log) {
             tracing::warn!(target = target_name, %why, "a write straight to the target goes unseen until its row is read");
         }
@@ -120,9 +124,13 @@ impl Watch {
 
     async fn go_round(&mut self, mut driver: Driver) -> Result<Infallible> {
         let (mut gates, mut kept, mut pruned) = (self.monitor.gates.subscribe(), Instant::now(), Instant::now());
-        // What the target does from now on is in no log that a later session could read on from.
-        if let Some(saved) = self.checkpoint.as_mut().filter(|_| driver.session.listener.is_err()) {
-            saved.target_bookmark = None;
+        let mut released = Instant::now();
+        // A later session must not go on from what this one has found to be of other servers, or of a log with a hole.
+        if let Some(saved) = self.checkpoint.as_mut() {
+            if !status::can_resume(&driver.session, saved) {
+                saved.tables.clear();
+            }
+            saved.target_bookmark.take_if(|_| driver.session.listener.is_err());
             drop(self.keeper.keep(saved));
         }
         self.monitor.publish(status::status(&driver, None));
@@ -134,7 +142,11 @@ impl Watch {
             let read_since = asked.and(waiting.read_since);
             let mut outcome = driver.round(Aim { from, asked, resweep: Some(self.resweep), read_since }).await;
             if outcome.is_ok() && kept.elapsed() >= KEEP_EVERY {
-                self.keep(&driver);
+                let stored = self.keep(&driver).filter(|_| released.elapsed() >= RELEASE_EVERY);
+                if let Some(Checkpoint { bookmark, target_bookmark, .. }) = stored {
+                    driver.session.release([Some(bookmark), target_bookmark.as_ref()], true).await;
+                    released = Instant::now();
+                }
                 kept = Instant::now();
             }
             if outcome.is_ok() && pruned.elapsed() > self.resweep / 2 {
@@ -170,12 +182,14 @@ impl Watch {
         self.monitor.publish(status);
     }
 
-    fn keep(&mut self, driver: &Driver) {
-        let Some(checkpoint) = status::checkpoint(driver) else { return };
-        if let Err(error) = self.keeper.keep(self.checkpoint.insert(checkpoint)) {
-            self.member.observer().error(&error);
+    /// Returns what has been stored.
+    fn keep(&mut self, driver: &Driver) -> Option<&Checkpoint> {
+        let checkpoint = self.checkpoint.insert(status::checkpoint(driver)?);
+        let stored = self.keeper.keep(checkpoint).inspect_err(|error| {
+            self.member.observer().error(error);
             tracing::warn!(%error, "a restart would have to go back further");
-        }
+        });
+        stored.ok().map(|()| &*checkpoint)
     }
 
     /// Two sidecars on one job would both write and both load the servers, so the second stands by.

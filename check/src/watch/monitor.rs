@@ -36,11 +36,13 @@ pub struct Status {
     pub progress: f64,
     /// The target's, and the log reader's.
     pub lags: [Option<Duration>; 2],
+    /// See `Session::held`.
+    pub held: [Option<[u64; 2]>; 2],
 }
 
 impl Status {
     pub fn verdict(&self) -> Verdict {
-        let is_whole = self.trouble.is_none() && self.verified.is_some() && !self.tables.is_empty();
+        let is_whole = self.trouble.is_none() && self.verified.is_some();
         let own = if is_whole { Verdict::Consistent } else { Verdict::Undecided };
         self.tables.iter().map(TableResult::verdict).fold(own, Verdict::max)
     }

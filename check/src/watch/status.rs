@@ -31,6 +31,8 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
         let of_target = session.listener.as_ref().map(Listener::assumptions).map_err(Clone::clone);
         context.assumes.extend(facts::assumptions_of_logs(&session.link, &session.settings, of_target));
     }
+    let unseen = "no database has been created since watch began";
+    context.assumes.extend(session.settings.is_one_of_all.then(|| unseen.to_owned()));
     let results = driver.tables.values().map(|table| table.result(session));
     Status {
         phase: Phase::Watching,
@@ -41,6 +43,7 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
         read_at: driver.read_at(),
         progress: read / f64::max(all, 1.0),
         lags: session.lags(),
+        held: session.held(),
     }
 }
 

@@ -133,7 +133,7 @@ impl LogReader for Reader {
         let commits = (self.next..log.logged(now)).filter(|count| !self.skipped.contains(count));
         let events = commits.filter_map(|count| Some((at(count + 1), self.event(log.commits()[count])?))).collect();
         self.next = log.logged(now);
-        Ok(Batch { events, stamps: Vec::new(), position: at(self.next), bookmark: self.bookmark() })
+        Ok(Batch { events, stamps: Vec::new(), position: at(self.next), bookmark: self.bookmark(), held: None })
     }
 
     fn keep_stamps(&mut self) {}

@@ -15,6 +15,8 @@ pub struct Claim {
     pub through: u64,
     /// and has been right in each row at some moment since, and no earlier than this.
     pub not_before: u64,
+    /// A row that only a later write on the target has made wrong was right during the run, and is the next one's.
+    pub heard_until: u64,
 }
 
 #[derive(Debug)]
@@ -49,7 +51,13 @@ pub fn objection(world: &World, target: &Target, answer: &Answer) -> Option<Stri
             !holds(target.rows(answer.ended)) && !holds(&world.states[world.logged(answer.ended)])
         };
         let lasts = |row: &&Row| states.iter().all(|state| state.iter().any(|still| still.identity == row.identity));
-        let lasting = states[0].iter().filter(lasts).find(|row| target.stop.is_none() || !is_deleted(row));
+        let is_heard = |row: &&Row| {
+            let mut steps = target.timeline.iter().map(|step| step.0).zip(target.faults(0, NEVER));
+            let first = steps.find(|(_, wrong)| wrong.iter().any(|known| known.identity == row.identity));
+            first.is_none_or(|(time, _)| time <= answer.claim.heard_until || target.applied_at.contains(&time))
+        };
+        let lasting =
+            states[0].iter().filter(lasts).filter(is_heard).find(|row| target.stop.is_none() || !is_deleted(row));
         return lasting.map(|row| format!("consistent, and {row:?} was wrong throughout"));
     }
     let is_all_known = world.images == Images::Full

@@ -13,7 +13,7 @@ use crate::network::Network;
 use crate::oracle::{Answer, Claim};
 use crate::server::address;
 use crate::store::Store;
-use crate::world::{Images, Strays, World};
+use crate::world::{Images, NEVER, Strays, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -100,9 +100,15 @@ impl Schedule {
             return self.watch(tokio::time::sleep(a_while(1500)), mode == Mode::MaxAge).await;
         }
         let claim = |at: usize| match &stored {
-            Some(_) if network.world.targets[at].delay > 0 => Claim { through: began, not_before: resumed },
-            Some(_) => Claim { through: resumed, not_before: resumed },
-            None => Claim { through: began, not_before: began },
+            Some(_) if network.world.targets[at].delay > 0 => {
+                Claim { through: began, not_before: resumed, heard_until: NEVER }
+            }
+            Some(_) => Claim { through: resumed, not_before: resumed, heard_until: NEVER },
+            None => Claim {
+                through: began,
+                not_before: began,
+                heard_until: if mode == Mode::Since { began } else { NEVER },
+            },
         };
         let answer = |((at, store), through): ((usize, &Store), Option<usize>)| {
             let (kept, mut claim) = (lock(&store.0), claim(at));
@@ -150,7 +156,7 @@ impl Schedule {
             Watch { member, settings, resweep, keeper, monitor, checkpoint }.run().await
         };
         let gate = async |monitor: &Arc<Monitor>| {
-            let claim = Claim { through: self.network.now(), not_before: self.network.now() };
+            let claim = Claim { through: self.network.now(), not_before: self.network.now(), heard_until: NEVER };
             let (verdict, status) = monitor.gate(Duration::from_secs(10), reads_again.then(jiff::Timestamp::now)).await;
             Answer {
                 verdict,
@@ -178,6 +184,8 @@ fn settings(network: &Network, mode: Mode) -> Settings {
         leniency: Default::default(),
         names_must_match: true,
         method: Method::Independent,
+        slots: None,
+        is_one_of_all: false,
         fence: FenceChoice::Auto,
         scope: Scope::Full,
         ignore_extra: false,

@@ -79,6 +79,8 @@ impl Host for Store {
 
     fn remark(&self, _: Vec<String>, _: Vec<String>) {}
 
+    fn note(&self, _: Vec<String>) {}
+
     fn explain(&self, _: &TableName, _: Vec<Option<Cause>>) {}
 
     fn reopen(&self, _: &Arc<Session>, survey: &mut Survey) -> Begun {

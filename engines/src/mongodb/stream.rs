@@ -153,7 +153,7 @@ impl Reader {
         }
         versions.fill_in(&connection, &mut events).await;
         let position: Position = self.complete.position().max(self.last.0.event(self.last.1));
-        Ok(Batch { events, stamps, position, bookmark: self.bookmark() })
+        Ok(Batch { events, stamps, position, bookmark: self.bookmark(), held: None })
     }
 
     /// `None` for a collection that nobody checks. `at` is the place that the event will have in its batch.

@@ -190,6 +190,21 @@ impl Codec {
         self.field.canonical(&self.column, self.column.kind.unwrap_or(Kind::Printed), value)
     }
 
+    /// As `read`, from what the type's output function prints. `None` where that does not tell.
+    pub fn read_output(&self, text: &str) -> Option<Value> {
+        let fetched = match (self.base, self.column.base.as_str()) {
+            (_, "float4") => f64::from(text.parse::<f32>().ok()?).to_string(),
+            (Base::Money, _) => text.replace(['$', ','], ""),
+            (Base::Numerics, _) => without_trailing_zeros(text),
+            // The output drops or rewrites a declaration, which the cast keeps.
+            (_, "xml") => return None,
+            // These print by the search path.
+            (_, name) if name.trim_start_matches('_').starts_with("reg") => return None,
+            _ => return Some(self.read(Some(text))),
+        };
+        Some(self.read(Some(&fetched)))
+    }
+
     /// The same as hashing what `read` gives, with no allocation for the usual types.
     pub fn hash(&self, cell: Option<&str>, hasher: &mut RowHasher) {
         match (self.unpadded(cell), self.base) {
@@ -205,4 +220,15 @@ impl Codec {
             _ => hasher.value(&self.read(cell)),
         }
     }
+}
+
+/// Of each number in an array or a range.
+fn without_trailing_zeros(text: &str) -> String {
+    let is_mark = |letter: char| !letter.is_ascii_digit() && letter != '.';
+    let trim = |part: &str| {
+        let (number, mark) = part.split_at(part.find(is_mark).unwrap_or(part.len()));
+        let number = if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number };
+        [number, mark].concat()
+    };
+    text.split_inclusive(is_mark).map(trim).collect()
 }

@@ -3,24 +3,18 @@
 //! A pooler may hand a session to the application between any two transactions, and a balancer may send each to
 //! another server. So every setting is local to a transaction, and every read asks who answers.
 
-use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use proto::{Error, ErrorKind, Result};
-use secrecy::ExposeSecret;
 use tokio::task::AbortHandle;
-use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::Client;
 
 use super::column::is_true;
-use super::{error, quote, tls};
+use super::dial::{CONNECT_TIMEOUT, Dialer, Line, Way, last_row};
+use super::{error, quote};
 use crate::address::Engine;
-use crate::sql::silence;
 use crate::{Address, Manners};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The server ends a transaction, and so its snapshot, that a stalled sidecar leaves idle for this long.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -76,9 +70,9 @@ pub const PROCESS: &str = "pg_catalog.concat_ws(' ', extract(epoch FROM pg_catal
 pub struct Connector {
     pub address: Address,
     pub manners: Manners,
-    pub tls: MakeRustlsConnect,
-    tls_mode: SslMode,
-    /// Learned from the first connection.
+    pub dialer: Dialer,
+    /// Both are learned from the first connection. Later ones go the same way, so that all reach one server.
+    way: OnceLock<Way>,
     known: OnceLock<Known>,
 }
 
@@ -108,8 +102,12 @@ pub struct Connection {
 
 impl Connector {
     pub fn new(address: &Address, manners: &Manners) -> Result<Self> {
-        let (tls_mode, tls) = tls::options(address)?;
-        Ok(Self { address: address.clone(), manners: manners.clone(), tls, tls_mode, known: OnceLock::new() })
+        let (dialer, way, known) = (Dialer::new(address)?, OnceLock::new(), OnceLock::new());
+        Ok(Self { address: address.clone(), manners: manners.clone(), dialer, way, known })
+    }
+
+    pub fn way(&self) -> Option<&Way> {
+        self.way.get()
     }
 
     pub fn known(&self) -> &Known {
@@ -123,22 +121,12 @@ impl Connector {
 
     /// Fails with `ErrorKind::Moved` if the address now leads to another server.
     pub async fn connect(&self) -> Result<Connection> {
-        tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
-    }
-
-    async fn open(&self) -> Result<Connection> {
-        let mut tls = self.known.get().map_or(self.tls_mode != SslMode::Disable, |known| known.tls);
-        let mut attempt = self.config(tls)?.connect(self.tls.clone()).await;
-        if self.tls_mode == SslMode::Prefer && self.known.get().is_none() && attempt.is_err() {
-            // pg_hba.conf may also admit the account only without TLS.
-            let plain = self.config(false)?.connect(self.tls.clone()).await;
-            if plain.is_ok() || attempt.as_ref().is_err_and(error::is_handshake_failure) {
-                (tls, attempt) = (false, plain);
-            }
-        }
-        let (client, driver) = attempt.map_err(|error| self.explain(&error))?;
-        let task = tokio::spawn(driver).abort_handle();
-        let (now, process) = self.prepare(&client, tls).await.map_err(|error| self.explain(&error))?;
+        let (Line { client, task }, way) = match self.way() {
+            Some(way) => (self.dialer.in_time(self.dialer.again(way)).await?, way),
+            None => self.dialer.find().await.map(|(line, way)| (line, self.way.get_or_init(|| way)))?,
+        };
+        let prepared = async { self.prepare(&client, way).await.map_err(|error| self.explain(&error)) };
+        let (now, process) = self.dialer.in_time(prepared).await.inspect_err(|_| task.abort())?;
         if self.known.get_or_init(|| now.clone()).id != now.id {
             let side = self.address.side;
             return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
@@ -146,7 +134,7 @@ impl Connector {
         Ok(Connection { client, process, task })
     }
 
-    async fn prepare(&self, client: &Client, tls: bool) -> Result<(Known, String), tokio_postgres::Error> {
+    async fn prepare(&self, client: &Client, way: &Way) -> Result<(Known, String), tokio_postgres::Error> {
         let milliseconds = |time: Duration| time.as_millis().min(i32::MAX as u128).to_string();
         let limits = [
             ("statement_timeout", milliseconds(self.manners.query_timeout.max(CONNECT_TIMEOUT))),
@@ -157,8 +145,9 @@ impl Connector {
             "SET LOCAL search_path = pg_catalog; \
              SELECT current_setting('server_version_num'), pg_is_in_recovery(), current_database(), \
                current_setting('port'), host(inet_server_addr()), {PROCESS}, \
-               (SELECT setting = 'rowproof' AND source = 'client' FROM pg_settings WHERE name = 'application_name'), \
-               (SELECT string_agg(name, ' ') FROM pg_settings WHERE context = 'user')"
+               (SELECT setting = {} AND source = 'client' FROM pg_settings WHERE name = 'application_name'), \
+               (SELECT string_agg(name, ' ') FROM pg_settings WHERE context = 'user')",
+            quote::text(self.dialer.conninfo.application_name())
         );
         let [number, recovery, database, port, host, process, is_own, settable] = last_row(client, &facts).await?;
         let version = if self.address.engine == Engine::OpenGauss { 9 } else { number.parse().unwrap_or(0) / 10_000 };
@@ -182,49 +171,16 @@ impl Connector {
             client.batch_execute(&set("SESSION", &mut needed.iter().copied())).await?;
             optional(&set("SESSION", &mut wanted.iter().copied())).await?;
         }
-        let (is_standby, family) =
-            (is_true(&recovery), if cluster.is_empty() { self.address.host() } else { &cluster });
+        let named = self.address.parameter("socket").map_or(&*way.place.host, |_| self.address.host_named());
+        let (is_standby, family) = (is_true(&recovery), if cluster.is_empty() { named } else { &cluster });
         // Clones share all of that, and differ in where they listen.
         let place = match host.as_str() {
-            "" => self.address.parameter("socket").unwrap_or(self.address.host()),
+            "" => self.address.parameter("socket").unwrap_or(named),
             "::1" => "127.0.0.1",
             host => host,
         };
         let id = format!("{family}:{port}/{database}{} at {place}", if is_standby { " standby" } else { "" });
-        Ok((Known { id, cluster, version, is_standby, tls, is_pooled: !is_true(&is_own), settings }, process))
+        let (tls, is_pooled) = (way.is_encrypted, !is_true(&is_own));
+        Ok((Known { id, cluster, version, is_standby, tls, is_pooled, settings }, process))
     }
-
-    fn config(&self, tls: bool) -> Result<Config> {
-        let (address, mut config) = (&self.address, Config::new());
-        config.port(address.port().unwrap_or(5432));
-        match address.parameter("socket").map(Path::new) {
-            // The driver takes the folder, and makes the file's name from the port.
-            Some(path) if path.is_dir() => config.host_path(path),
-            Some(path) => {
-                let port = path.extension().and_then(|port| port.to_str()?.parse().ok());
-                let port =
-                    port.ok_or_else(|| address.refusal("socket= names neither a folder nor a .s.PGSQL.PORT file"))?;
-                config = Config::new();
-                config.host_path(path.parent().unwrap_or(path)).port(port)
-            }
-            None => config.host(address.host()),
-        };
-        address.password()?.iter().for_each(|password| _ = config.password(password.expose_secret()));
-        address.database().iter().for_each(|database| _ = config.dbname(database));
-        config
-            .user(address.user())
-            .application_name("rowproof")
-            .keepalives_idle(Duration::from_secs(30))
-            .ssl_mode(if tls { SslMode::Require } else { SslMode::Disable });
-        Ok(config)
-    }
-}
-
-async fn last_row<const N: usize>(client: &Client, sql: &str) -> Result<[String; N], tokio_postgres::Error> {
-    let messages = client.simple_query(sql).await?;
-    let row = messages.iter().rev().find_map(|message| match message {
-        SimpleQueryMessage::Row(row) => Some(row),
-        _ => None,
-    });
-    Ok(std::array::from_fn(|at| row.and_then(|row| row.try_get(at).ok()?).unwrap_or_default().to_owned()))
 }

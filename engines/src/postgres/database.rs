@@ -8,7 +8,7 @@ use super::snapshot::{self, PostgresSnapshot};
 use super::writer::PostgresWriter;
 use super::{catalog, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit};
-use crate::{CatalogRequest, Database, Dialect, Identity, Lease, NoLease, Role, Snapshot, Writer};
+use crate::{CatalogRequest, Database, Dialect, Identity, Lease, NoLease, Role, Slots, Snapshot, Writer};
 use async_trait::async_trait;
 use proto::{Catalog, Key, Result, RowHasher, Span, TableName, Value, View};
 use tokio_postgres::SimpleQueryRow;
@@ -30,6 +30,10 @@ impl Database for Server {
 
     fn dialect(&self) -> &'static dyn Dialect {
         &PostgresDialect
+    }
+
+    fn slots(&self) -> Option<&dyn Slots> {
+        Some(self)
     }
 
     async fn role(&self) -> Result<Role> {

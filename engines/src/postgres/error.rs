@@ -12,7 +12,7 @@ use crate::address::Engine;
 
 const REACH: &str = "Check the host and port, and that the server is running";
 const TLS: &str = "Check ssl-mode and ssl-ca in the URL, and that the server offers TLS 1.2 or later";
-const LOGIN: &str = "Check the user and password in the URL, and pg_hba.conf";
+const LOGIN: &str = "Check the user and password in the URL, PGPASSWORD or ~/.pgpass, and pg_hba.conf";
 const MD5_LOGIN: &str = "rowproof cannot do openGauss's SHA-256 login. Set password_encryption_type=1, then set the \
     account's password again, and give it the md5 method in pg_hba.conf";
 

@@ -1,21 +1,27 @@
 //! Which publications and subscriptions make up the link.
 
-use proto::{ErrorKind, Result};
+use proto::Result;
 
 use super::part::Feed;
+use super::pglogical::Pglogical;
 use super::server::Server;
 use super::subscriber::Subscriber;
-use super::topology::{HERE, subscriptions};
+use super::topology::subscriptions;
 
 /// Tells each server its part, for its catalog.
-pub async fn assign(source: &Server, target: &Server, subscriber: Option<&Subscriber>) -> Result<()> {
+pub async fn assign(
+    source: &Server,
+    target: &Server,
+    subscriber: Option<&Subscriber>,
+    pglogical: Option<&Pglogical>,
+) -> Result<()> {
     let mut all = subscriptions(target).await?;
     if let Some(subscriber) = subscriber {
         all.retain(|subscription| subscriber.reads(&subscription.slot));
         target.take_part(Feed::Receives(all.iter().map(|subscription| subscription.name.clone()).collect()));
     }
     let names: Vec<String> = all.into_iter().flat_map(|subscription| subscription.publications).collect();
-    let sets = if subscriber.is_none() { sets(source, target).await? } else { Vec::new() };
+    let sets = pglogical.map(|pglogical| pglogical.sets.clone()).unwrap_or_default();
     match subscriber {
         Some(_) => source.take_part(Feed::Publishes(names)),
         None if !sets.is_empty() => source.take_part(Feed::Sets(sets)),
@@ -23,24 +29,6 @@ pub async fn assign(source: &Server, target: &Server, subscriber: Option<&Subscr
         None => {}
     }
     Ok(())
-}
-
-/// Those of the target's pglogical subscriptions whose slots the source has.
-async fn sets(source: &Server, target: &Server) -> Result<Vec<String>> {
-    if target.pool.rows::<1>("SELECT 1 FROM pg_extension WHERE extname = 'pglogical'").await?.is_empty() {
-        return Ok(Vec::new());
-    }
-    let wanted = match target
-        .pool
-        .rows("SELECT sub_slot_name, unnest(sub_replication_sets) FROM pglogical.subscription")
-        .await
-    {
-        Err(error) if error.kind == ErrorKind::Query => return Ok(Vec::new()),
-        wanted => wanted?,
-    };
-    let slots =
-        source.pool.rows::<1>(&format!("SELECT slot_name FROM pg_replication_slots WHERE datoid = {HERE}")).await?;
-    Ok(wanted.into_iter().filter(|[slot, _]| slots.iter().any(|[ours]| ours == slot)).map(|[_, set]| set).collect())
 }
 
 /// Whether both subscribe to some table of one name, or to partitions of one.

@@ -5,8 +5,11 @@ GRANT pg_read_all_data TO rowproof;
 --   GRANT USAGE ON SCHEMA shop TO rowproof;
 --   GRANT SELECT ON ALL TABLES IN SCHEMA shop TO rowproof;
 --   GRANT SELECT ON ALL SEQUENCES IN SCHEMA shop TO rowproof;
+-- Before version 14, with pglogical, the first two for the schema pglogical too.
 -- For tables with row-level security:
 ALTER ROLE rowproof BYPASSRLS;
+-- For --method builtin, with wal_level=logical. On Amazon RDS, grant rds_replication in its place.
+ALTER ROLE rowproof REPLICATION;
 -- For --max-load:
 GRANT pg_read_all_stats TO rowproof;
 -- To repair, on the target. The second is for tables with foreign keys or triggers; before version 15 that takes

@@ -9,7 +9,7 @@ use proto::{ErrorKind, Result};
 use super::clock::{WalClock, end_of_log, lsn};
 use super::server::Server;
 use super::subscriber::Subscriber;
-use super::topology::{self, HERE, Subscription, subscriptions};
+use super::topology::{self, HERE, OURS, Subscription, subscriptions};
 use crate::link::{FromTarget, poll};
 use crate::{Backflow, Lead, Progress, Route};
 
@@ -60,8 +60,10 @@ pub async fn backflow(source: &Server, target: &Server, leads: &[Arc<dyn Lead>],
     } else if source.version() < 10 || target.version() < 10 {
         return Ok(Backflow::No);
     }
-    let slots =
-        target.pool.rows::<1>(&format!("SELECT slot_name FROM pg_replication_slots WHERE datoid = {HERE}")).await?;
+    let slots = target
+        .pool
+        .rows::<1>(&format!("SELECT slot_name FROM pg_replication_slots WHERE datoid = {HERE} AND NOT {OURS}"))
+        .await?;
     if slots.is_empty() {
         return Ok(Backflow::No);
     }

@@ -1,23 +1,29 @@
 //! PostgreSQL, and openGauss, which descends from its version 9.2.
 
 mod catalog;
+mod certificate;
 mod clock;
 mod column;
 mod connector;
 mod database;
+mod decoding;
+mod dial;
 mod digest;
 mod error;
 mod feed;
 mod guard;
+mod horizon;
 mod lead;
 mod literal;
 mod part;
+mod pglogical;
 mod pool;
 mod query;
 mod quote;
 mod repair;
 mod server;
 mod snapshot;
+mod stamp;
 mod standby;
 mod subscriber;
 mod tls;
@@ -26,6 +32,7 @@ mod writer;
 
 use std::sync::Arc;
 
+use pglogical::Pglogical;
 use proto::Result;
 pub use repair::PostgresDialect;
 use server::Server;
@@ -33,7 +40,7 @@ use standby::Standby;
 use subscriber::Subscriber;
 
 use crate::sql::{Source, Target};
-use crate::{Address, Clock, Link, Manners, Replica};
+use crate::{Address, ChangeLog, Clock, Link, Manners, Replica, TargetLog};
 
 pub const GRANTS: &str = include_str!("grants.sql");
 
@@ -41,21 +48,38 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let (source, target) = tokio::try_join!(Server::connect(source, manners), Server::connect(target, manners))?;
     source.spell_like(&target);
     target.spell_like(&source);
-    let (from, to) = tokio::try_join!(as_source(&source), as_target(&target))?;
     let subscriber = Subscriber::find(&source, &target).await?;
-    feed::assign(&source, &target, subscriber.as_ref()).await?;
+    let pglogical = if subscriber.is_none() { Pglogical::find(&source, &target).await? } else { None };
+    feed::assign(&source, &target, subscriber.as_ref(), pglogical.as_ref()).await?;
+    let (from, mut to) = tokio::try_join!(as_source(&source), as_target(&target))?;
     let is_downstream = subscriber.as_ref().is_some_and(|subscriber| subscriber.is_fed_by_source_alone);
-    let replica = match (&from.clock, subscriber) {
-        (Err(why), _) => Err(why.clone()),
-        (Ok(_), Some(subscriber)) => Ok(Arc::new(subscriber) as Arc<dyn Replica>),
-        (Ok(_), None) if target.is_standby() && target.is_kin_of(&source) => {
+    let replica = match (&from.clock, subscriber, pglogical) {
+        (Err(why), ..) => Err(why.clone()),
+        (Ok(_), Some(subscriber), _) => Ok(Arc::new(subscriber) as Arc<dyn Replica>),
+        (Ok(_), _, Some(pglogical)) => Ok(Arc::new(pglogical) as Arc<dyn Replica>),
+        _ if target.is_standby() && target.is_kin_of(&source) => {
             Standby::find(&source, &target).await?.map(|standby| Arc::new(standby) as Arc<dyn Replica>)
         }
-        (Ok(_), None) => Err(target.address().refusal("it is neither a standby of the source nor subscribed to it")),
+        _ => Err(target.address().refusal("it is neither a standby of the source nor subscribed to it")),
     };
+    if target.is_standby() && replica.is_ok() {
+        to.log = Ok(own_log(&target, Arc::new(decoding::Passive::default())));
+    }
     let leads = lead::find(&source, &target, is_downstream).await?;
     let backflow = lead::backflow(&source, &target, &leads, replica.is_ok()).await?;
     Ok(Link { replica, leads, backflow, same_server: source.is_same_as(&target).await?, ..from.with(to) })
+}
+
+/// Those of the cluster that take connections, and are no templates.
+pub async fn databases(address: &Address, manners: &Manners) -> Result<Vec<String>> {
+    let usual = address.own_database().filter(|(_, is_named)| !is_named).map(|_| address.in_database("postgres"));
+    let server = Server::connect(usual.as_ref().unwrap_or(address), manners).await?;
+    // Managed services keep one to themselves.
+    let sql = "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate \
+               AND datname NOT IN ('rdsadmin', 'cloudsqladmin', 'azure_maintenance', 'azure_sys') ORDER BY 1";
+    let names = server.pool.rows::<1>(sql).await;
+    server.pool.close().await;
+    Ok(names?.into_iter().flatten().collect())
 }
 
 pub async fn source(address: &Address, manners: &Manners) -> Result<Source> {
@@ -72,17 +96,20 @@ async fn as_source(server: &Arc<Server>) -> Result<Source> {
         true => Ok(Arc::new(clock::WalClock::new(server)) as Arc<dyn Clock>),
         false => Err(address.refusal("only PostgreSQL 10 and later tell rowproof their position")),
     };
-    let log = Err(address.refusal("reading its log would take a replication slot, and rowproof creates none"));
     Ok(Source {
         database: server.clone(),
         role: topology::role(server).await?,
         clock,
-        log,
+        log: decoding::log(server).await?,
         leads: lead::of_source(server),
     })
 }
 
 async fn as_target(server: &Arc<Server>) -> Result<Target> {
-    let log = Err(proto::ErrorKind::Setup.because("target: rowproof does not read PostgreSQL's log"));
+    let log = decoding::log(server).await?.map(|log| own_log(server, log));
     Ok(Target { database: server.clone(), role: topology::role(server).await?, log })
+}
+
+fn own_log(target: &Arc<Server>, log: Arc<dyn ChangeLog>) -> TargetLog {
+    TargetLog { clock: Arc::new(clock::WalClock::new(target)), log, assumes: Vec::new() }
 }

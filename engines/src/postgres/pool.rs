@@ -193,7 +193,7 @@ impl Drop for Session {
         let task = connection.task.clone();
         let tidy = async move {
             if busy {
-                drop(connection.client.cancel_token().cancel_query(pool.connector.tls.clone()).await);
+                drop(connection.client.cancel_token().cancel_query(pool.connector.dialer.handshake.clone()).await);
                 connection.task.abort();
             } else if after == After::Rollback && connection.client.batch_execute("ROLLBACK").await.is_ok() {
                 lock(&pool.idle).push((connection, Instant::now()));

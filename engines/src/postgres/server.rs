@@ -10,7 +10,7 @@ use super::part::Feed;
 use super::pool::Pool;
 use super::{digest, guard};
 use crate::address::Engine;
-use crate::{Address, Identity, Manners, ScriptTarget};
+use crate::{Address, Identity, Manners, ScriptTarget, SlotUse};
 
 pub struct Server {
     pub pool: Arc<Pool>,
@@ -19,6 +19,7 @@ pub struct Server {
     pub identity: Identity,
     spelling: OnceLock<Spelling>,
     feed: OnceLock<Feed>,
+    decodes_only_published: OnceLock<()>,
 }
 
 impl Server {
@@ -43,7 +44,8 @@ impl Server {
                 false => "each transaction makes its own settings",
             },
         };
-        Ok(Arc::new(Self { pool, probe, identity, spelling: OnceLock::new(), feed: OnceLock::new() }))
+        let (spelling, feed, decodes_only_published) = Default::default();
+        Ok(Arc::new(Self { pool, probe, identity, spelling, feed, decodes_only_published }))
     }
 
     pub fn address(&self) -> &Address {
@@ -82,6 +84,19 @@ impl Server {
 
     pub fn feed(&self) -> Option<&Feed> {
         self.feed.get()
+    }
+
+    pub fn slot_use(&self) -> Option<SlotUse> {
+        self.pool.connector.manners.slots
+    }
+
+    /// Makes its catalog mark as unlogged the tables that are not published whole.
+    pub fn decode_only_published(&self) {
+        self.decodes_only_published.get_or_init(|| ());
+    }
+
+    pub fn decodes_only_published(&self) -> bool {
+        self.decodes_only_published.get().is_some()
     }
 
     pub fn spelling(&self) -> Spelling {

@@ -10,6 +10,8 @@ use super::server::Server;
 use crate::Role;
 
 pub const HERE: &str = "(SELECT oid FROM pg_database WHERE datname = current_database())";
+/// Holds for a row of `pg_replication_slots` that rowproof has made.
+pub const OURS: &str = "slot_name ~ '^rowproof_(run|kept_[0-9a-f]{16})_[0-9a-f]{16}$'";
 
 /// A subscription in the server's database. Positions are in its publisher's log.
 #[derive(Clone, Debug)]
@@ -66,7 +68,9 @@ pub async fn subscriptions(server: &Server) -> Result<Vec<Subscription>> {
 pub async fn role(server: &Server) -> Result<Role> {
     if !server.is_standby() {
         let subscriptions = subscriptions(server).await?;
-        let sql = format!("SELECT min(slot_name::text) FROM pg_replication_slots WHERE datoid = {HERE} AND NOT active");
+        let sql = format!(
+            "SELECT min(slot_name::text) FROM pg_replication_slots WHERE datoid = {HERE} AND NOT active AND NOT {OURS}"
+        );
         let [idle] = if server.version() >= 10 { server.pool.row(&sql).await? } else { Default::default() };
         return Ok(Role {
             unread: (!idle.is_empty()).then(|| format!("nothing reads its slot {idle}")),

@@ -38,8 +38,9 @@ pub fn tables(store: &Store, run: &Run) -> Result<(Tables, Tables)> {
 
 /// To the servers that the run checked, and no others.
 pub async fn connect(options: &Options, run: &Run) -> Result<Preflight> {
-    let settings =
+    let mut settings =
         Settings { scope: Scope::Full, all_rows: true, fail_fast: false, ..options.settings(&new_run_id())? };
+    settings.slots.iter_mut().for_each(|usage| usage.kept_as = None);
     // An applier that was stopped by hand may be about to go on, unless the check has waited for it in vain.
     let own_position = if run.report.behind { OwnPosition::IfStopped } else { OwnPosition::IfFailed };
     let mut preflight =

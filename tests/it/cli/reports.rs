@@ -36,7 +36,7 @@ async fn json_has_the_rows_and_a_select_that_shows_each_chunk() {
         { "kind": "extra", "key": { "mail": "e@secret" } },
     ]);
     assert_eq!(
-        (&table["rows"], &table["chunk_map"], &table["chunks"][0]["lower_boundary"]),
+        (&crate::support::without_history(&table["rows"]), &table["chunk_map"], &table["chunks"][0]["lower_boundary"]),
         (&rows, &json!(".XX"), &json!("'b@same'"))
     );
     assert_eq!(pair.source.rows(table["chunks"][0]["select"].as_str().unwrap()).await.len(), 2);

@@ -117,7 +117,7 @@ async fn the_gate_says_what_a_log_cannot_tell() {
         ["sql_log_bin=0", "binlog-ignore-db=scratch", "to the target"].iter().all(|words| assumes(&outcome, words))
     );
     let text = rowproof.run(&["gate", "--watcher", &watch.address, "--format=table"]).await.exits(0).stdout;
-    assert!(text.starts_with("consistent\n") && text.contains("\nassumes  no session"), "{text}");
+    assert!(text.starts_with("consistent\n") && text.contains("\nassumes  nothing has written"), "{text}");
     // A check reads every row, and needs none of that.
     assert_eq!(rowproof.check(&[]).await.exits(0).json()["assumes"], serde_json::json!([]));
 }

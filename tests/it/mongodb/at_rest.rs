@@ -73,7 +73,7 @@ async fn reports_name_paths_and_scripts_are_guarded(source: &Mongo, target: &Mon
     // To the server this is the document that was seen; to the script it is not.
     target.run("c", doc! { "update": "t", "updates": [{ "q": { "_id": 2 }, "u": { "n": 2.0 } }] }).await;
     rowproof.run(&["repair", "--apply", &script]).await.exits(3);
-    let left = rowproof.check(&AT_REST).await.exits(1).table("c.t")["rows"].clone();
+    let left = crate::support::without_history(&rowproof.check(&AT_REST).await.exits(1).table("c.t")["rows"]);
     let columns = json!({ "n": { "source": "1", "target": r#"{"$numberDouble":"2.0"}"# } });
     assert_eq!(left, json!([{ "kind": "changed", "key": { "_id": "2" }, "columns": columns }]));
 }

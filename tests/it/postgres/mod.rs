@@ -2,7 +2,9 @@
 
 mod access;
 mod cases;
+mod connecting;
 mod cross;
+mod databases;
 mod harmless;
 mod kinds;
 mod live;
@@ -12,4 +14,5 @@ pub mod rig;
 mod scale;
 mod structure;
 mod types;
+mod wal;
 mod watch;

@@ -88,7 +88,7 @@ async fn values_that_the_target_rounds_or_that_are_not_compared() {
     pair.target.run(&format!("{}; INSERT INTO c.t VALUES {rows}", table(1))).await;
     let (rowproof, before) = (Rowproof::new(&pair), contents(&pair.target, "c.t").await);
     let rules = ["--key=c.t=id", "--ignore-column=c.t.memo", "--empty-as-null", "--no-structure"];
-    rowproof.check(&[&AT_REST[..], &rules].concat()).await.exits(1);
+    assert_eq!(rowproof.check(&[&AT_REST[..], &rules].concat()).await.exits(1).counts("c.t"), [1, 6, 1]);
     let undo = rowproof.path("undo.sql");
     assert_eq!(apply(&rowproof, &["--undo-sql", &undo]).await.exits(1).counts("c.t"), [0, 0, 2]);
     run_script(&pair.target, &undo).await;

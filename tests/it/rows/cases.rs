@@ -115,7 +115,8 @@ async fn run(source: &impl Side, target: &impl Side, case: &Case, options: &[&st
     for (name, fields) in &case.expect {
         let all = outcome.json()["tables"].as_array().unwrap().clone();
         assert!(!all.is_empty());
-        for table in if name == "*" { all } else { vec![outcome.table(&format!("c.{name}"))] } {
+        for mut table in if name == "*" { all } else { vec![outcome.table(&format!("c.{name}"))] } {
+            table["rows"] = crate::support::without_history(&table["rows"]);
             fields.iter().for_each(|(field, value)| assert_eq!(table[field], *value, "{field} of {table}"));
         }
     }

@@ -57,7 +57,7 @@ async fn is_exact_under_writes_in_every_scope() {
         for variant in &variants[..3] {
             let outcome = rowproof.check(variant).await.exits(1);
             assert_eq!(
-                outcome.table("shop.orders")["rows"],
+                crate::support::without_history(&outcome.table("shop.orders")["rows"]),
                 json!([{ "kind": "missing", "key": { "id": Load::QUIET[3].to_string() } }])
             );
         }

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-/// A folder with `NAME.pem` and `NAME.key` for the authorities `ca` and `stranger`, and for three that `ca` has
-/// signed: the servers `named`, which is 127.0.0.1, and `misnamed`, and the account `postgres`.
+/// A folder with `NAME.pem` and `NAME.key` for the self-signed `ca`, `stranger` and `localhost`, and for four that `ca`
+/// has signed: the servers `named`, which is 127.0.0.1, and `misnamed`, and the accounts `postgres` and `certified`.
 pub fn certificates() -> TempDir {
     let dir = TempDir::new().expect("a temporary folder");
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
@@ -15,6 +15,8 @@ pub fn certificates() -> TempDir {
     certify(dir.path(), "named", &format!("{signed} -addext subjectAltName=IP:127.0.0.1"));
     certify(dir.path(), "misnamed", &format!("{signed} -addext subjectAltName=DNS:db.invalid"));
     certify(dir.path(), "postgres", signed);
+    certify(dir.path(), "certified", signed);
+    certify(dir.path(), "localhost", "");
     dir
 }
 

@@ -125,7 +125,7 @@ impl LogReader for Reader {
         let position = *self.delivered.insert(self.place.reached);
         let events = std::mem::take(output).events;
         let stamps = self.stamps.as_mut().map(|stamps| std::mem::take(&mut stamps.list)).unwrap_or_default();
-        Ok(Batch { events, stamps, position, bookmark: self.bookmark() })
+        Ok(Batch { events, stamps, position, bookmark: self.bookmark(), held: None })
     }
 
     fn keep_stamps(&mut self) {

@@ -27,7 +27,13 @@ impl Reader<'_> {
             None => {}
             Some(Feed::Receives(subscriptions)) => self.subscribed(tables, subscriptions).await?,
             Some(Feed::Sets(sets)) => withhold(tables, &self.sets(sets).await?),
-            Some(Feed::Publishes(names)) => withhold(tables, &self.published(names).await?),
+            Some(Feed::Publishes(names)) => {
+                withhold(tables, &self.published(names).await?);
+                for Entry { table, .. } in tables.values_mut().filter(|_| self.server.decodes_only_published()) {
+                    let Withheld { filter, columns, kinds, .. } = &table.withheld;
+                    table.unlogged |= filter.is_some() || !columns.is_empty() || !kinds.is_empty();
+                }
+            }
             // A name alone is no reason to leave rows out of a verdict, and reason enough not to copy them.
             Some(Feed::MayPublish(names)) => {
                 withhold(tables, &self.published(names).await?);
@@ -143,7 +149,7 @@ fn withhold(tables: &mut Tables, shares: &Shares) {
 /// What none of the publications sends.
 fn united(shares: &[Share], columns: Vec<&String>) -> Withheld {
     if shares.is_empty() {
-        return Withheld::all("it is not published to the target");
+        return Withheld::all(Withheld::UNPUBLISHED);
     }
     let is_sent =
         |name: &String| shares.iter().any(|share| share.columns.as_ref().is_none_or(|sent| sent.contains(name)));

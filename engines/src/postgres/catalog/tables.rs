@@ -7,6 +7,7 @@ use proto::{Definition, DiffKind, Effect, Index, IndexPart, Result, RowHasher, T
 use super::reader::{EXTENSION, Entry, Reader, Tables, oids};
 use crate::postgres::column::is_true;
 use crate::postgres::quote;
+use crate::postgres::stamp::STAMP;
 use crate::sql;
 
 const PAGE_BYTES: u64 = 8192;
@@ -28,13 +29,18 @@ impl Reader<'_> {
                       AND NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)"
             }
         };
+        // What the log says of a table holds for one stamp.
+        let file = match self.server.slot_use().filter(|_| self.server.version() >= 13) {
+            Some(_) => STAMP,
+            None => "c.relfilenode",
+        };
         let sql = format!(
             "WITH RECURSIVE family(oid) AS ( \
                SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
                WHERE n.nspname IN ({}) AND c.relkind IN ('r', 'p') {named} \
                UNION SELECT i.inhrelid FROM family f JOIN pg_inherits i ON i.inhparent = f.oid \
                JOIN pg_class p ON p.oid = f.oid AND p.relkind = 'p') \
-             SELECT c.oid, n.nspname, c.relname, c.relkind, c.relfilenode, c.reltuples::int8, \
+             SELECT c.oid, n.nspname, c.relname, c.relkind, {file}, c.reltuples::int8, \
                c.relpages::int8 + coalesce((SELECT t.relpages FROM pg_class t WHERE t.oid = c.reltoastrelid), 0), \
                (SELECT i.inhparent FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent AND p.relkind = 'p' \
                 WHERE i.inhrelid = c.oid), \
@@ -85,6 +91,7 @@ impl Reader<'_> {
                 has_partitions: kind == "p",
                 has_side_effects: is_true(&has_rules),
                 lacks_xor: true,
+                unlogged: persistence != "p" || kind == "f",
                 identity: format!("{oid} {file}"),
                 unreadable,
                 ..Table::default()
@@ -185,6 +192,7 @@ pub fn fold_partitions(tables: &mut Tables) {
             whole.row_bytes = bytes / whole.estimated_rows;
         }
         whole.has_side_effects |= part.has_side_effects;
+        whole.unlogged |= part.unlogged;
         whole.deferrable.extend(part.deferrable);
         whole.effects.extend(part.effects);
         whole

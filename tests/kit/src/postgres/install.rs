@@ -23,6 +23,8 @@ static IS_ROOT: LazyLock<bool> =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     V12,
+    /// The oldest whose WAL is decoded.
+    V13,
     /// Debian's, which has pglogical.
     V15,
     V18,
@@ -33,6 +35,7 @@ impl Version {
     fn name(self) -> &'static str {
         match self {
             Self::V12 => "postgres-12",
+            Self::V13 => "postgres-13",
             Self::V15 => "postgres-15",
             Self::V18 => "postgres-18",
         }
