@@ -141,7 +141,7 @@ pub const OPTIONS: &[Spec] = &[
 #[rustfmt::skip]
 pub const COMMANDS: &[(&str, &str, &str, &[Group])] = &[
     ("check", "Check once, to a verdict", "", &[Check, Servers, Tables, Method, Pace, Output, State, Logs]),
-    ("watch", "Check, then keep the verdict current from the binlog", "", &[Watch, Servers, Tables, Method, Pace, State, Logs]),
+    ("watch", "Check, then keep the verdict current from the logs", "", &[Watch, Servers, Tables, Method, Pace, State, Logs]),
     ("agent", "Read the source alone, and leave its checksums there for replay", "", &[Servers, Tables, Method, Pace, Logs]),
     ("replay", "Check a target against an agent's run, without reading the source again", "RUN", &[Servers, Method, Pace, Output, State, Logs]),
     ("gate", "Ask a running watch whether all is equal as of now", "", &[Gate]),
