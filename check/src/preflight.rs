@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use comparator::Selection;
 use engines::{Ledger, Link, Progress, Resume};
-use proto::{Error, ErrorKind, Position, Result};
+use proto::{Error, ErrorKind, Leniency, Position, Result};
 use replayer::{Behind, Follower, Listener};
 
 use crate::facts::{self, Fact, Standing};
@@ -265,11 +265,17 @@ async fn find_behind(link: &Link, settings: &Settings, when: &OwnPosition) -> Re
 pub(crate) fn admit_options(settings: &Settings) -> Result<()> {
     let (dialect, rules) = (engines::dialect(&settings.source), &settings.rules);
     Selection::new(rules)?;
+    if settings.leniency.ignore_field_order && !dialect.has_documents() {
+        return Err(
+            ErrorKind::Setup.because("--ignore-field-order is for MongoDB. Leave it out: here order never counts")
+        );
+    }
+    let of_values = Leniency { ignore_field_order: false, ..settings.leniency.clone() };
     let of_columns = [
         ("--ignore-column", !rules.ignore_column.is_empty()),
         ("--only-column", !rules.only_column.is_empty()),
         ("--key", !rules.key.is_empty()),
-        ("--float-tolerance, --time-zone, --empty-as-null and --zero-dates-as-null", !settings.leniency.is_strict()),
+        ("--float-tolerance, --time-zone, --empty-as-null and --zero-dates-as-null", !of_values.is_strict()),
     ];
     of_columns
         .iter()

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use agent::{Part, Sample};
-use comparator::{PlanOptions, Rule, Rules};
+use comparator::{PlanOptions, Rule, Rules, Selection};
 use engines::{Address, Manners, SlotUse};
 use proto::{HashAt, Leniency, RowHasher, Value};
 use reader::Limits;
@@ -105,7 +105,9 @@ impl Settings {
             kept_as: usage.kept_as.map(|command| RowHasher::hash([&Value::Text(job)], 0) ^ command),
             ..usage
         };
-        Manners { run: self.run.clone(), query_timeout: self.query_timeout, slots: self.slots.map(of_job) }
+        // Rules that cannot be read are refused before any log is.
+        let reach = Selection::new(&self.rules).map(|selection| selection.reach()).unwrap_or_default();
+        Manners { reach, run: self.run.clone(), query_timeout: self.query_timeout, slots: self.slots.map(of_job) }
     }
 
     /// For a command that only looks.

@@ -69,6 +69,11 @@ fn withheld(table: &Table) -> Option<String> {
             table.name
         ));
     }
+    if why == Withheld::SERIES {
+        return filter
+            .as_ref()
+            .map(|filter| format!("{}: its measurements expire, so only {filter} are compared", table.name));
+    }
     let rows = filter.as_ref().map(|filter| format!("the rows outside {filter}"));
     let columns = (!columns.is_empty()).then(|| format!("the columns {}", columns.join(", ")));
     let what = rows.into_iter().chain(columns).reduce(|rows, columns| format!("{rows} and {columns}"))?;

@@ -1,7 +1,7 @@
 //! The user's ways of naming tables: globs and renames.
 
 use globset::{Glob, GlobMatcher};
-use proto::{ErrorKind, Result, TableName};
+use proto::{ErrorKind, Prefix, Result, TableName};
 
 /// A glob that also matches its own text, so that a name with `[` in it needs no escape.
 #[derive(Clone, Debug)]
@@ -19,6 +19,14 @@ impl Wild {
     pub fn matches(&self, name: &str) -> bool {
         self.text == name || self.glob.is_match(name)
     }
+}
+
+/// What comes before a glob's first special character.
+pub fn prefix(glob: &str) -> Prefix {
+    let end = glob.find(['*', '?', '[', '{', '\\']);
+    // A slash before `**` need not be in the name.
+    let text = &glob[..end.unwrap_or(glob.len())];
+    Prefix { text: if end.is_some() { text.trim_end_matches('/') } else { text }.to_owned(), is_whole: end.is_none() }
 }
 
 /// A glob over `database.table`. A database alone stands for all its tables.
@@ -92,6 +100,15 @@ impl Rename {
     /// 1 for a database, 2 for a table, 3 for a column.
     pub fn depth(&self) -> usize {
         self.from.len()
+    }
+
+    /// Holds the tables' new names. `None` for a column's rule.
+    pub fn destination(&self) -> Option<Prefix> {
+        match &self.to[..] {
+            [database] if self.depth() == 1 => Some(prefix(&format!("{database}.*"))),
+            [database, table] => Some(prefix(&format!("{database}.{table}"))),
+            _ => None,
+        }
     }
 
     /// The new names, if the rule covers `path`: a database, a table, a column, as far as the rule goes.

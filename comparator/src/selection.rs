@@ -1,9 +1,9 @@
 //! Which tables, columns and rows the user asked for, and under which names the target has them.
 
-use proto::{Catalog, ErrorKind, Result, Table, TableName};
+use proto::{Catalog, ErrorKind, Prefix, Reach, Result, Table, TableName};
 use serde::{Deserialize, Serialize};
 
-use crate::pattern::{Pattern, Rename, Wild};
+use crate::pattern::{Pattern, Rename, Wild, prefix};
 
 /// The options as they were given. Reports repeat them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,6 +83,23 @@ impl Selection {
         self.reads_on_source(database)
             || self.include.iter().any(folded)
             || self.renames.iter().any(|rename| rename.may_lead_to(database))
+    }
+
+    /// On the source, and on the target.
+    pub fn reach(&self) -> [Reach; 2] {
+        let within: Vec<Prefix> = self.include.iter().map(|pattern| prefix(pattern.text())).collect();
+        let exact = |pattern: &Pattern| {
+            let prefix = prefix(pattern.text());
+            let rest = &pattern.text()[prefix.text.len()..];
+            (prefix.is_whole || rest == "*" || (rest == "*.*" && !prefix.text.contains('.'))).then_some(prefix)
+        };
+        let on_source = Reach { within, except: self.exclude.iter().filter_map(exact).collect() };
+        let renamed: Vec<Prefix> = self.renames.iter().filter_map(Rename::destination).collect();
+        let mut on_target = on_source.clone();
+        // A table may be renamed to a name that is excluded.
+        on_target.except.retain(|_| renamed.is_empty());
+        on_target.within.extend(renamed.into_iter().filter(|_| !self.include.is_empty()));
+        [on_source, on_target]
     }
 
     /// Whether tables that the account cannot see there would have been checked.

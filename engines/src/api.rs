@@ -196,6 +196,11 @@ pub trait Dialect: Send + Sync {
     /// Which of its bounds a span holds.
     fn closed_end(&self) -> End;
 
+    /// Its rows are BSON documents.
+    fn has_documents(&self) -> bool {
+        false
+    }
+
     /// Refuses an option that names columns or eases values, where the engine could only ignore it.
     fn admit_column_option(&self, _option: &str) -> Result<()> {
         Ok(())

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use proto::Reach;
+
 /// How rowproof behaves on every connection.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Manners {
     /// Named in a comment on each query.
     pub run: String,
     pub query_timeout: Duration,
+    /// What is needed of the source's log, and of the target's.
+    pub reach: [Reach; 2],
     pub slots: Option<SlotUse>,
 }
 

@@ -165,6 +165,7 @@ pub struct Withheld {
 
 impl Withheld {
     pub const UNPUBLISHED: &str = "it is not published to the target";
+    pub const SERIES: &str = "it is a time-series collection, in which no measurement can be named";
 
     pub fn all(why: &str) -> Self {
         Self { kinds: DiffKind::ALL.to_vec(), why: why.into(), ..Self::default() }

@@ -5,7 +5,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, Kind, Value};
+use crate::{Column, Kind, Value, in_name_order};
 
 const UNSHIFTED: &str = " as stored";
 const ZERO_DATES: [&str; 2] = ["0000-00-00", "0000-00-00 00:00:00"];
@@ -20,6 +20,9 @@ pub struct Leniency {
     pub float_tolerance: Option<f64>,
     /// Where a time with no zone is meant, when the other side has an instant. UTC by default.
     pub time_zone: Option<String>,
+    /// Of a document. Left out where it is off, so that the keys of stored runs still match.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_field_order: bool,
 }
 
 impl Leniency {
@@ -37,6 +40,7 @@ impl Leniency {
             empty_as_null: self.empty_as_null && either(&[Kind::Text, Kind::Bytes]),
             float_tolerance: self.float_tolerance.filter(|_| either(&[Kind::Float])),
             time_zone: None,
+            ignore_field_order: self.ignore_field_order && either(&[Kind::Bytes]),
         };
         let has_time = |column: &Column| matches!(column.kind, Some(Kind::Date | Kind::DateTime));
         let shifts = source.zoned != target.zoned && has_time(source) && has_time(target);
@@ -113,7 +117,9 @@ impl Leniency {
             let finite = number(a).zip(number(b)).filter(|(a, b)| a.is_finite() && b.is_finite());
             finite.is_some_and(|(a, b)| (a - b).abs() <= tolerance * a.abs().max(b.abs()))
         };
-        a == b || self.float_tolerance.is_some_and(is_near)
+        let is_reordered =
+            || matches!((a, b), (Value::Bytes(a), Value::Bytes(b)) if in_name_order(a) == in_name_order(b));
+        a == b || self.float_tolerance.is_some_and(is_near) || (self.ignore_field_order && is_reordered())
     }
 
     fn shifted(&self, value: &Value, from_utc: bool) -> Option<Value> {

@@ -24,9 +24,12 @@ async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let (url, rest) = arguments.split_first().ok_or_else(usage)?;
     let address = Address::parse("source", url)?;
-    let link =
-        engines::connect(&address, &address, &Manners { run: "speed".into(), query_timeout: PATIENCE, slots: None })
-            .await?;
+    let link = engines::connect(
+        &address,
+        &address,
+        &Manners { run: "speed".into(), query_timeout: PATIENCE, ..Manners::default() },
+    )
+    .await?;
     let from = rest.get(1).map(|bookmark| Resume { bookmark: bookmark.clone(), gtids: String::new() });
     let follower = Follower::open(("source", link.log.clone()?), from.as_ref(), PATIENCE).await?;
     let (view, end) = (view(&link).await?, link.clock.clone()?.end().await?);

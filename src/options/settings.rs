@@ -119,6 +119,7 @@ impl Options {
             zero_dates_as_null: self.switch("zero-dates-as-null")?,
             empty_as_null: self.switch("empty-as-null")?,
             float_tolerance: self.optional("float-tolerance", number(0.0, 0.5))?,
+            ignore_field_order: self.switch("ignore-field-order")?,
             time_zone: self.optional("time-zone", zone)?,
         })
     }

@@ -73,6 +73,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Tables, One, ["float-tolerance", "RATIO", "", "Take two floats for equal if they differ by no more than this share, such as 1e-6"]),
     spec(Tables, Switch, ["zero-dates-as-null", "", "", "Take a zero date for NULL"]),
     spec(Tables, Switch, ["empty-as-null", "", "", "Take an empty string for NULL"]),
+    spec(Tables, Switch, ["ignore-field-order", "", "", "MongoDB: take documents for equal that differ only in the order of their fields"]),
     spec(Tables, One, ["time-zone", "ZONE", "", "The zone of a time that is an instant on the other side; UTC by default"]),
     spec(Tables, One, ["extra-rows", "report|ignore", "report", "What to do with rows and tables that only the target has"]),
     spec(Tables, Switch, ["no-structure", "", "", "Compare no definitions; a table or column that one side lacks still counts"]),

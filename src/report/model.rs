@@ -345,6 +345,7 @@ impl Report {
             ("float tolerance", leniency.float_tolerance.map(|ratio| format!("{ratio:e}"))),
             ("zero dates", leniency.zero_dates_as_null.then(|| "taken for NULL".to_owned())),
             ("empty strings", leniency.empty_as_null.then(|| "taken for NULL".to_owned())),
+            ("field order", leniency.ignore_field_order.then(|| "ignored".to_owned())),
             ("time zone", leniency.time_zone.clone()),
             ("extra rows", (self.filters.extra_rows == "ignore").then(|| "ignored".to_owned())),
             ("structure", (!self.filters.structure).then(|| "not compared".to_owned())),

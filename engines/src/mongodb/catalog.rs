@@ -1,23 +1,27 @@
 //! Lists collections and views.
 
+use std::collections::HashMap;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
-use mongodb::bson::{RawDocument, RawDocumentBuf, rawdoc};
+use mongodb::bson::{RawArrayBuf, RawDocument, RawDocumentBuf, cstr, rawdoc};
 use proto::{Catalog, Column, ErrorKind, Index, IndexPart, Kind, Object, Result, Table, TableName};
 
 use super::connection::Connection;
 use super::error::{NO_SUCH_COLLECTION, UNAUTHORIZED};
-use super::server::number;
-use super::{definitions, json, raw};
+use super::raw::number;
+use super::scope::MONGOSYNC;
+use super::server::Server;
+use super::{definitions, json, raw, series};
 use crate::CatalogRequest;
 
 const SYSTEM_DATABASES: [&str; 3] = ["admin", "config", "local"];
 /// Stored functions: the one system collection that holds the user's data. No change stream shows it.
 const FUNCTIONS: &str = "system.js";
-const MONGOSYNC: [&str; 2] = ["mongosync_reserved_for_internal_use", "__mdb_internal_mongosync"];
 const AT_ONCE: usize = 4;
 const GRANT: &str = "grant the role readAnyDatabase";
 
-pub async fn read(connection: &Connection, request: CatalogRequest<'_>) -> Result<Catalog> {
+pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalog> {
+    let connection = &*server.connection;
     let mut catalog = Catalog { language: "mongodb", quote: '`', ..Catalog::default() };
     let databases = match request.only {
         Some(only) => vec![only.database.clone()],
@@ -57,7 +61,40 @@ pub async fn read(connection: &Connection, request: CatalogRequest<'_>) -> Resul
     let tables = stream::iter(collections).map(|(name, entry)| table(connection, name, entry, request.structure));
     catalog.tables = tables.buffered(AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
     catalog.tables.sort_by(|a, b| a.name.cmp(&b.name));
+    // The account may have been given another database since the stream was chosen.
+    for table in catalog.tables.iter_mut().filter(|_| server.streamed.get().is_some()) {
+        table.unlogged |= server.streamed.get() != Some(&table.name.database);
+    }
+    if request.structure && server.compares_shard_keys.get().is_some() {
+        add_shard_keys(connection, &mut catalog).await?;
+    }
     Ok(catalog)
+}
+
+async fn add_shard_keys(connection: &Connection, catalog: &mut Catalog) -> Result<()> {
+    // A time-series collection may be listed as that of its buckets.
+    let names = |TableName { database, table }: &TableName| {
+        [format!("{database}.{table}"), format!("{database}.system.buckets.{table}")]
+    };
+    // Since 8.0 it also lists collections that are not sharded.
+    let mut filter = rawdoc! { "dropped": { "$ne": true }, "unsplittable": { "$ne": true } };
+    if let [only] = &catalog.tables[..] {
+        filter.append(cstr!("_id"), rawdoc! { "$in": RawArrayBuf::from_iter(names(&only.name)) });
+    }
+    let entries = match connection.list("config", rawdoc! { "find": "collections", "filter": filter }).await {
+        Err(failure) if failure.code == Some(UNAUTHORIZED) => {
+            catalog.unseen = catalog.tables.iter().map(|table| (table.name.database.clone(), "shard key")).collect();
+            catalog.unseen.dedup();
+            return Ok(());
+        }
+        entries => entries?,
+    };
+    let entries: HashMap<_, _> = entries.iter().filter_map(|entry| Some((entry.get_str("_id").ok()?, entry))).collect();
+    for table in &mut catalog.tables {
+        let entry = names(&table.name).iter().find_map(|name| entries.get(name.as_str()));
+        table.definitions.extend(entry.map(|entry| definitions::shard_key(entry)));
+    }
+    Ok(())
 }
 
 async fn databases(connection: &Connection, catalog: &mut Catalog) -> Result<Vec<String>> {
@@ -87,11 +124,6 @@ async fn table(
     entry: RawDocumentBuf,
     structure: bool,
 ) -> Result<Option<Table>> {
-    if entry.get_str("type").is_ok_and(|kind| kind == "timeseries") {
-        let why = "a time-series collection has no unique _id and keeps no field order, so it cannot be compared. \
-                   Leave it out with --exclude";
-        return Ok(Some(Table { name, unreadable: Some(why.into()), ..Table::default() }));
-    }
     let indexes = match connection.list(&name.database, rawdoc! { "listIndexes": name.table.as_str() }).await {
         Err(failure) if failure.code == Some(NO_SUCH_COLLECTION) => return Ok(None),
         Err(failure) if failure.code == Some(UNAUTHORIZED) => {
@@ -124,7 +156,7 @@ async fn table(
     let cap = |name: &str| {
         options(&entry)?.get(name).ok()?.and_then(number).filter(|most| *most > 0.0).map(|most| most as u64)
     };
-    Ok(Some(Table {
+    let table = Table {
         capacity: cap("size").map(|bytes| [bytes, cap("max").unwrap_or(u64::MAX)]),
         columns: vec![id, document],
         indexes: vec![Index { name: "_id_".into(), unique: true, walkable: true, is_clustered: false, parts }],
@@ -140,7 +172,9 @@ async fn table(
         definitions,
         name,
         ..Table::default()
-    }))
+    };
+    let is_series = entry.get_str("type").is_ok_and(|kind| kind == "timeseries");
+    Ok(Some(if is_series { series::table(table, options(&entry)) } else { table }))
 }
 
 /// Each shard's indexes, as mongos lists only those of one. Empty if the account may not ask.

@@ -85,10 +85,21 @@ impl Connection {
         database: &str,
         command: RawDocumentBuf,
         batch_size: u32,
+        each: impl FnMut(&RawDocument) -> Result<()> + Send,
+    ) -> Result<(), Failure> {
+        self.read_all(database, self.limited(command), batch_size, each).await
+    }
+
+    /// For a scan that nothing shorter could replace: only the wait for each batch is limited.
+    pub async fn read_all(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+        batch_size: u32,
         mut each: impl FnMut(&RawDocument) -> Result<()> + Send,
     ) -> Result<(), Failure> {
         let database = self.client.database(database);
-        let request = database.run_raw_cursor_command(self.limited(command)).batch_size(batch_size);
+        let request = database.run_raw_cursor_command(command).batch_size(batch_size);
         let mut cursor: RawBatchCursor = self.wait(request.batch()).await?;
         while let Some(batch) = self.wait(cursor.try_next()).await? {
             self.documents(&batch)?.try_for_each(|document| each(document?))?;

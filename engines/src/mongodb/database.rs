@@ -1,7 +1,8 @@
 //! The server as the check sees it.
 
 use super::error::UNAUTHORIZED;
-use super::server::{Role, Server, is_primary, number};
+use super::raw::number;
+use super::server::{Role, Server, is_primary};
 use super::{catalog, dialect::MongoDialect, lease, writer};
 use crate::{CatalogRequest, Database, Dialect, Identity, Lease, Snapshot, Writer};
 use async_trait::async_trait;
@@ -37,7 +38,7 @@ impl Database for Server {
     }
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
-        catalog::read(&self.connection, request).await
+        catalog::read(self, request).await
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {

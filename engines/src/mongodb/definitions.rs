@@ -49,6 +49,13 @@ pub fn of_uneven_indexes(statistics: &[RawDocumentBuf]) -> Vec<Definition> {
     uneven.map(definition).collect()
 }
 
+/// From a collection's entry in `config.collections`.
+pub fn shard_key(entry: &RawDocument) -> Definition {
+    let mut spec = settings(Some(entry));
+    spec.retain(|name, _| ["key", "unique"].contains(&name.as_str()));
+    Definition { kind: "shard key", name: String::new(), text: Json::from(spec).to_string(), columns: Vec::new() }
+}
+
 /// The collection's name is quoted, so that `--rename` applies to it.
 pub fn view(options: Option<&RawDocument>) -> String {
     let mut options = settings(options);

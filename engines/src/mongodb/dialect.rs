@@ -19,10 +19,11 @@ impl Dialect for MongoDialect {
             id.map(|id| format!(".{method}({})", exact(format!(r#"{{"_id": {id}}}"#)))).unwrap_or_default()
         };
         format!(
-            "db.getSiblingDB({}).getCollection({}).find({}).hint({{_id: 1}}){}{}",
+            "db.getSiblingDB({}).getCollection({}).find({}){}{}{}",
             json!(view.table.name.database),
             json!(view.table.name.table),
             filter.unwrap_or_default(),
+            if view.keyless { "" } else { ".hint({_id: 1})" },
             bound("min", &span.lower),
             bound("max", &span.upper)
         )
@@ -57,6 +58,10 @@ impl Dialect for MongoDialect {
 
     fn log_name(&self) -> &'static str {
         "change stream"
+    }
+
+    fn has_documents(&self) -> bool {
+        true
     }
 
     fn closed_end(&self) -> End {

@@ -1,5 +1,5 @@
 // MongoDB, in mongosh, on both sides. readAnyDatabase covers the documents and the change stream.
-// clusterMonitor is for --max-load.
+// For one database, the role read on it serves in its place. clusterMonitor is for --max-load and shard keys.
 db.getSiblingDB("admin").createUser({
   user: "rowproof",
   pwd: passwordPrompt(),

@@ -14,6 +14,8 @@ mod paths;
 mod query;
 mod raw;
 mod reads;
+mod scope;
+mod series;
 mod server;
 mod stream;
 mod suspects;
@@ -41,6 +43,10 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let (source, target) =
         tokio::join!(Server::connect(source, manners, true), Server::connect(target, manners, false));
     let (source, target) = (source?, target?);
+    // A replica set that moves into a cluster gets its shard keys on purpose.
+    if [source.role, target.role] == [Role::Router; 2] {
+        [&source, &target].iter().for_each(|server| _ = server.compares_shard_keys.set(()));
+    }
     let refusal = |why: &str| Err(source.connection.address.refusal(why));
     let clock = match source.role {
         Role::Primary | Role::Router => Ok(()),

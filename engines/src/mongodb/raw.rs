@@ -77,3 +77,7 @@ fn walk(document: &RawDocument) -> impl Iterator<Item = Option<(&str, Element<'_
         Some((element.key().as_str(), Element { kind: element.element_type(), bytes }))
     })
 }
+
+pub fn number(value: RawBsonRef<'_>) -> Option<f64> {
+    value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|int| int as f64))
+}

@@ -7,12 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use mongodb::bson::spec::ElementType;
 use mongodb::bson::{RawBson, RawDocument, RawDocumentBuf, cstr, rawdoc};
-use proto::{Checksum, Key, Result, Row, RowHasher, Span, Value, View};
+use proto::{Checksum, Key, Result, Row, RowHasher, Span, Value, View, in_name_order};
 
 use super::connection::Connection;
 use super::raw::{self, Element};
 use super::suspects::Suspects;
-use super::{json, query};
+use super::{json, query, series};
 use crate::{HashSink, Snapshot};
 
 #[derive(Clone)]
@@ -60,6 +60,13 @@ impl Reads {
         span: &Span,
         mut each: impl FnMut(&RawDocument) -> Result<()> + Send,
     ) -> Result<()> {
+        if view.keyless {
+            let find = series::find(view, self.level)?;
+            return Ok(self
+                .connection
+                .read_all(&view.table.name.database, find, query::batch_size(view), each)
+                .await?);
+        }
         let find = |condition| Ok(self.find(view, query::filtered(view, condition)?, query::has_documents(view)));
         let find: &(dyn Fn(RawDocumentBuf) -> Result<RawDocumentBuf> + Sync) = &find;
         if span.lower.is_none() || span.upper.is_some() {
@@ -98,8 +105,12 @@ impl Reads {
 /// Hashes a document's bytes, which hold its id, with no allocation for each.
 fn hasher(view: &View) -> impl FnMut(&RawDocument) -> u64 + use<> {
     let (mut hasher, salt) = (RowHasher::default(), view.hashing.salt);
+    let sorts = view.keyless || view.fields.iter().any(|field| field.leniency.ignore_field_order);
     move |document| {
-        hasher.bytes(document.as_bytes());
+        match sorts {
+            true => hasher.bytes(&in_name_order(document.as_bytes())),
+            false => hasher.bytes(document.as_bytes()),
+        }
         hasher.finish(salt)
     }
 }
@@ -126,6 +137,7 @@ impl Snapshot for Reads {
     async fn hashes(&mut self, view: &View, span: &Span, keys: Option<&[Key]>, sink: HashSink<'_>) -> Result<()> {
         let mut hash = hasher(view);
         match keys.filter(|_| *span == Span::default()) {
+            _ if view.keyless => self.scan(view, span, |document| sink(series::key(document), hash(document))).await,
             Some(keys) => {
                 self.fetch(view, keys, (true, query::has_documents(view)), |key, document| sink(key, hash(document)))
                     .await
@@ -135,6 +147,15 @@ impl Snapshot for Reads {
     }
 
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
+        if view.keyless {
+            let (wanted, mut rows) = (keys.iter().collect::<HashSet<_>>(), Vec::new());
+            let keep = |document: &RawDocument| {
+                let key = Some(series::key(document)).filter(|key| wanted.contains(key));
+                rows.extend(key.map(|Key(values)| Row { values, in_filter: true, version: None }));
+                Ok(())
+            };
+            return self.scan(view, &Span::default(), keep).await.map(|()| rows);
+        }
         self.suspects.iter().for_each(|suspects| suspects.note(&view.table.name, keys));
         let (mut rows, whole) = (Vec::new(), query::has_documents(view));
         let keep = |Key(mut values), document: &RawDocument| {

@@ -1,9 +1,9 @@
 //! One MongoDB deployment: a standalone server, a replica set, one of its secondaries, or a sharded cluster.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use mongodb::bson::{RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
-use proto::{ErrorKind, Result};
+use mongodb::bson::{RawDocument, RawDocumentBuf, rawdoc};
+use proto::{ErrorKind, Reach, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
@@ -33,6 +33,12 @@ pub struct Server {
     pub wire_version: i32,
     pub reads: reads::Reads,
     pub suspects: Arc<Suspects>,
+    /// What its change stream must show.
+    pub reach: Reach,
+    /// Set if that stream is of just this database.
+    pub streamed: OnceLock<String>,
+    /// Set if both sides are sharded clusters.
+    pub compares_shard_keys: OnceLock<()>,
     pub closing: CancellationToken,
     pub identity: Identity,
 }
@@ -92,6 +98,9 @@ impl Server {
                 suspects: is_source.then(|| suspects.clone()),
             },
             wire_version: hello.get_i32("maxWireVersion").unwrap_or(0),
+            reach: manners.reach[usize::from(!is_source)].clone(),
+            streamed: OnceLock::new(),
+            compares_shard_keys: OnceLock::new(),
             closing: CancellationToken::new(),
             connection,
             role,
@@ -157,8 +166,4 @@ async fn cluster_marks(connection: &Connection, hello: &RawDocument) -> Result<V
 fn key_mark(hello: &RawDocument) -> Option<String> {
     let key = hello.get_document("$clusterTime").ok()?.get_document("signature").ok()?.get_i64("keyId").ok()?;
     (key != 0).then(|| format!("key {key}"))
-}
-
-pub fn number(value: RawBsonRef<'_>) -> Option<f64> {
-    value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|int| int as f64))
 }

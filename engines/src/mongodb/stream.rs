@@ -1,4 +1,4 @@
-//! The deployment's change stream as a change log.
+//! A change stream as a change log.
 //!
 //! A bookmark is a cluster time and not a resume token. Reading starts at that time, so a transaction that was cut
 //! off comes again whole, with its events numbered as before.
@@ -14,10 +14,10 @@ use mongodb::raw_batch_cursor::RawBatchCursor;
 use proto::{Affected, Cell, Change, ErrorKind, Event, Position, Result, Stamp, TableName};
 
 use super::clock::{ClusterClock, Time};
-use super::error::Failure;
+use super::error::{Failure, UNAUTHORIZED};
 use super::server::{Role, Server};
 use super::versions::{Versions, Write};
-use super::{json, raw};
+use super::{json, raw, scope};
 use crate::{Batch, ChangeLog, Detail, Interests, LogReader, Resume};
 
 /// Only an empty batch shows that the last transaction is complete, so this is how long a quiet stream keeps a
@@ -46,10 +46,19 @@ impl ChangeLog for ChangeStream {
         let (server, last) = (self.0.clone(), (start, 0));
         let (strangers, keeps_stamps, cursor) = Default::default();
         let reader = Reader { server, interests, start, complete: start, last, strangers, keeps_stamps, cursor };
+        let server = &self.0;
+        server.reach.only_database().into_iter().for_each(|name| drop(server.streamed.set(name.into())));
         // Only a trial: a reader that is never read must not leave a cursor on the server.
-        match reader.open().await {
+        let mut opened = reader.open().await.map(drop);
+        if opened.as_ref().is_err_and(|failure| failure.code == Some(UNAUTHORIZED))
+            && let Some(name) = scope::only_readable(&server.connection, &server.reach).await?
+            && server.streamed.set(name).is_ok()
+        {
+            opened = reader.open().await.map(drop);
+        }
+        match opened.map_err(proto::Error::from) {
             Err(error) if error.kind == ErrorKind::Query => Err(ErrorKind::Setup.because(error)),
-            opened => opened.map(|_| Box::new(reader) as Box<dyn LogReader>),
+            opened => opened.map(|()| Box::new(reader) as Box<dyn LogReader>),
         }
     }
 
@@ -107,21 +116,24 @@ impl LogReader for Reader {
 }
 
 impl Reader {
-    async fn open(&self) -> Result<RawBatchCursor> {
-        let connection = &self.server.connection;
-        let mut stage = rawdoc! { "allChangesForCluster": true, "startAtOperationTime": Timestamp::from(self.start) };
+    async fn open(&self) -> Result<RawBatchCursor, Failure> {
+        let (connection, database) = (&self.server.connection, self.server.streamed.get());
+        let mut stage = rawdoc! { "startAtOperationTime": Timestamp::from(self.start) };
+        if database.is_none() {
+            stage.append(cstr!("allChangesForCluster"), true);
+        }
         if self.server.wire_version >= EXPANDED_EVENTS {
             stage.append(cstr!("showExpandedEvents"), true);
         }
         let command = rawdoc! {
             "aggregate": 1,
-            "pipeline": [{ "$changeStream": stage }],
+            "pipeline": [{ "$changeStream": stage }, scope::stage(&self.server.reach)],
             "cursor": { "batchSize": 0 },
             "comment": format!("rowproof {}", connection.manners.run),
         };
-        let admin = connection.client.database("admin");
-        let request = admin.run_raw_cursor_command(command).batch_size(EVENTS_PER_BATCH).max_time(AWAIT);
-        Ok(connection.wait(request.batch()).await?)
+        let database = connection.client.database(database.map_or("admin", String::as_str));
+        let request = database.run_raw_cursor_command(command).batch_size(EVENTS_PER_BATCH).max_time(AWAIT);
+        connection.wait(request.batch()).await
     }
 
     async fn batch(&mut self) -> Result<Batch> {
@@ -138,6 +150,11 @@ impl Reader {
             let event = event?;
             let time = Time::from(connection.expect(event.get_timestamp("clusterTime").ok())?);
             is_empty = false;
+            if event.get_str("operationType").is_ok_and(|operation| operation == "invalidate") {
+                return Err(
+                    ErrorKind::Gap.because("source: the database has been dropped, which ends its change stream")
+                );
+            }
             if time > self.start {
                 self.last = (time, if time == self.last.0 { self.last.1 + 1 } else { 1 });
                 self.complete = self.complete.max(time.before());

@@ -22,7 +22,7 @@ pub struct Rig {
 
 pub async fn link(url: &str) -> Link {
     let address = Address::parse("source", url).unwrap();
-    let manners = Manners { run: "test".into(), query_timeout: Duration::from_secs(30), slots: None };
+    let manners = Manners { run: "test".into(), query_timeout: Duration::from_secs(30), ..Manners::default() };
     rowproof_engines::connect(&address, &address, &manners).await.unwrap()
 }
 

@@ -101,7 +101,7 @@ async fn a_gap_starts_the_check_over(source: &Mongo, target: &Mongo) {
     let running = Running::check(&rowproof, &[&args[..], &["--recheck-interval=10ms"]].concat()).await;
     running.reaches(ROWS_CHECKED, 500.0).await;
     target.run("shop", doc! { "delete": "orders", "deletes": [{ "q": { "_id": 1 }, "limit": 1 }] }).await;
-    let history_lost = doc! { "failCommands": ["getMore"], "namespace": "admin.$cmd.aggregate", "errorCode": 286 };
+    let history_lost = doc! { "failCommands": ["getMore"], "namespace": "shop.$cmd.aggregate", "errorCode": 286 };
     source
         .run("admin", doc! { "configureFailPoint": "failCommand", "mode": { "times": 1 }, "data": history_lost })
         .await;

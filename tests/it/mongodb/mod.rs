@@ -5,6 +5,7 @@ mod damage;
 mod expiry;
 mod guards;
 mod live;
+mod scope;
 mod sharded;
 mod watching;
 

@@ -50,4 +50,18 @@ async fn orphans_do_not_count_and_damage_does() {
     }
     let listed = inward.check(&AT_REST).await.exits(1).stdout;
     assert!(listed.contains("a on only some shards") && listed.contains("b on only some shards"), "{listed}");
+    shard_keys(&cluster).await;
+}
+
+async fn shard_keys(cluster: &Mongo) {
+    for (database, key) in [("one", doc! { "k": 1 }), ("two", doc! { "k": 1.0 }), ("three", doc! { "_id": 1 })] {
+        cluster.run(database, doc! { "createIndexes": "t", "indexes": [{ "key": { "k": 1 }, "name": "k" }] }).await;
+        cluster.run("admin", doc! { "shardCollection": format!("{database}.t"), "key": key }).await;
+    }
+    cluster.run("four", doc! { "createIndexes": "t", "indexes": [{ "key": { "k": 1 }, "name": "k" }] }).await;
+    for (other, status) in [("two", 0), ("three", 1), ("four", 1)] {
+        let rename = format!("--rename=one={other}");
+        let outcome = between(cluster, cluster).check(&[&AT_REST[..], &["--include=one", &rename]].concat()).await;
+        assert_eq!(outcome.exits(status).table("one.t")["structure"][0]["kind"] == "shard key", status == 1);
+    }
 }

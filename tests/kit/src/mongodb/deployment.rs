@@ -28,6 +28,20 @@ impl Mongo {
         Self::set("rs", args).await
     }
 
+    /// A replica set of one member, of a server that `scripts/servers` knows by this name. It asks for a login: `url`
+    /// has none, and `client` is `root`'s.
+    pub async fn locked(server: &str) -> Self {
+        let mut key = tempfile::NamedTempFile::new().expect("a temporary file");
+        std::io::Write::write_all(&mut key, b"aKeyForTests").expect("writing the key");
+        let mut node =
+            Node::start_of(server, "mongod", &["--replSet=rs", &format!("--keyFile={}", key.path().display())]).await;
+        node.initiate("rs", &[]).await;
+        let root = doc! { "createUser": "root", "pwd": "root", "roles": ["root"] };
+        node.client.database("admin").run_command(root).await.expect("createUser");
+        node.client = Client::with_uri_str(format!("mongodb://root:root@{}", node.host)).await.expect("a client");
+        Self::of(node)
+    }
+
     async fn set(name: &str, args: &[&str]) -> Self {
         let node = Node::start("mongod", &[&["--replSet", name], args].concat()).await;
         node.initiate(name, &[]).await;

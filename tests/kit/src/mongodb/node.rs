@@ -32,8 +32,11 @@ pub(super) struct Node {
 impl Node {
     /// `args` replace defaults of the same name.
     pub async fn start(program: &str, args: &[&str]) -> Self {
-        let server = std::env::var("RP_MONGODB").unwrap_or_else(|_| "mongodb-8.0".into());
-        let path = servers_dir().join(&server).join("bin").join(program);
+        Self::start_of(&std::env::var("RP_MONGODB").unwrap_or_else(|_| "mongodb-8.0".into()), program, args).await
+    }
+
+    pub async fn start_of(server: &str, program: &str, args: &[&str]) -> Self {
+        let path = servers_dir().join(server).join("bin").join(program);
         assert!(path.is_file(), "no {}: scripts/servers {server} installs it", path.display());
         let (home, port) = (TempDir::with_prefix("rowproof-mongodb.").expect("a temporary folder"), Port::claim());
         let log = home.path().join("log");
