@@ -113,7 +113,7 @@ pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> 
     let held = |(side, held): (&str, Option<[u64; 2]>)| {
         Some(format!("{side}: rowproof's temporary slot held back at most {:.1} MB of WAL", held?[1] as f64 / 1e6))
     };
-    host.note(["source", "target"].into_iter().zip(session.held()).filter_map(held).collect());
+    host.note(["source", "target"].into_iter().zip(session.held()).filter_map(held).chain(session.unkept()).collect());
     Ok(caught_up)
 }
 

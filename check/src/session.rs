@@ -183,6 +183,13 @@ impl Session {
         [self.replayer.follower.as_ref(), of_target].map(|follower| follower?.held())
     }
 
+    /// Why a slot that `--keep-slot` asks for is not there.
+    pub(crate) fn unkept(&self) -> Vec<String> {
+        let logs = [self.link.log.clone(), self.link.target_log.clone().map(|own| own.log)];
+        let logs = logs.into_iter().filter(|_| self.settings.slots.is_some_and(|usage| usage.kept_as.is_some()));
+        logs.filter_map(|log| Some(format!("no slot is kept: {}", log.and_then(|log| log.outlasts()).err()?))).collect()
+    }
+
     /// Lets the servers forget their logs before these bookmarks. See `ChangeLog::release`.
     pub(crate) async fn release(&self, bookmarks: [Option<&String>; 2], goes_on: bool) {
         let logs = [self.link.log.as_ref().ok(), self.link.target_log.as_ref().ok().map(|own| &own.log)];

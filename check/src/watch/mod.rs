@@ -116,6 +116,7 @@ impl Watch {
         if let Some(why) = context.notes.first().filter(|_| self.settings.slots.is_some() && !context.reads_log) {
             tracing::warn!(target = target_name, "{why}");
         }
+        session.unkept().iter().for_each(|why| tracing::warn!(target = target_name, "{why}"));
         if let Some(why) = session.listener.as_ref().err().filter(|_| context.reads_log) {
             tracing::warn!(target = target_name, %why, "a write straight to the target goes unseen until its row is read");
         }

@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use ini::{Ini, ParseOption};
 use secrecy::SecretString;
 
 /// Where packages put the system's service file.
@@ -18,17 +17,21 @@ pub fn at_home(name: &str) -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(name)).filter(|path| path.exists())
 }
 
-/// The settings of the service, from the first file that has it.
+/// The settings of the service, from the first file that has it. By hand, as `rust-ini` joins a line that ends in a
+/// backslash with the next, which may be `sslmode`.
 pub fn service(name: &str) -> Result<Vec<(String, String)>, String> {
     let own = variable("PGSERVICEFILE").map(PathBuf::from).or_else(|| at_home(".pg_service.conf"));
     let folders = variable("PGSYSCONFDIR").map_or(SYSTEM_FOLDERS.map(String::from).to_vec(), |folder| vec![folder]);
     let shared = folders.iter().map(|folder| Path::new(folder).join("pg_service.conf")).filter(|path| path.exists());
     for path in own.into_iter().chain(shared) {
-        let literal = ParseOption { enabled_quote: false, enabled_escape: false, ..ParseOption::default() };
-        let file = Ini::load_from_file_opt(&path, literal)
+        let text = std::fs::read_to_string(&path)
             .map_err(|error| format!("the service file {} cannot be read: {error}", path.display()))?;
-        if let Some(section) = file.section(Some(name)) {
-            return Ok(section.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect());
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let mut lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+        if lines.any(|line| line.starts_with(&format!("[{name}]"))) {
+            let pairs =
+                lines.take_while(|line| !line.starts_with('[')).map(|line| line.split_once('=').unwrap_or_default());
+            return Ok(pairs.map(|(key, value)| (key.to_owned(), value.trim_start().to_owned())).collect());
         }
     }
     Err(format!("no service file has [{name}]. Add it to ~/.pg_service.conf, or name the file in PGSERVICEFILE"))

@@ -54,20 +54,28 @@ impl Conninfo {
     /// An error is a sentence with the remedy.
     pub fn complete(mut settings: Settings) -> Result<Self, String> {
         let is_bare_root = settings.contains_key("sslrootcert") && !settings.contains_key("sslmode");
+        // Its old name ranks with it, and so above the variable.
+        let demand_tls = |settings: &mut Settings| {
+            if settings.get("requiressl").is_some_and(|required| required.starts_with('1')) {
+                settings.entry("sslmode").or_insert("require".into());
+            }
+        };
+        demand_tls(&mut settings);
         if let Some(name) = settings.get("service").cloned().or_else(|| files::variable("PGSERVICE")) {
             for (key, value) in files::service(&name)? {
                 let unknown = || format!("the service {name} has a line that sets no keyword of libpq's. Correct it");
                 settings.entry(keyword(&key).ok_or_else(unknown)?).or_insert(value);
             }
         }
+        demand_tls(&mut settings);
         for (keyword, name) in KEYWORDS.into_iter().filter(|(_, name)| !name.is_empty()) {
             files::variable(name).into_iter().for_each(|value| _ = settings.entry(keyword).or_insert(value));
         }
         settings.retain(|_, value| !value.is_empty());
         admit(&settings)?;
-        let is_system = settings.get("sslrootcert").is_some_and(|root| root == "system");
-        if is_system || settings.get("requiressl").is_some_and(|required| required == "1") {
-            settings.entry("sslmode").or_insert(if is_system { "verify-full" } else { "require" }.into());
+        demand_tls(&mut settings);
+        if settings.get("sslrootcert").is_some_and(|root| root == "system") {
+            settings.entry("sslmode").or_insert("verify-full".into());
         }
         // A CA in the URL is a demand for TLS, whatever the environment allows.
         if is_bare_root && settings.get("sslmode").is_none_or(|mode| ["disable", "allow", "prefer"].contains(&&**mode))

@@ -198,8 +198,6 @@ impl Codec {
             (Base::Numerics, _) => without_trailing_zeros(text),
             // The output drops or rewrites a declaration, which the cast keeps.
             (_, "xml") => return None,
-            // These print by the search path.
-            (_, name) if name.trim_start_matches('_').starts_with("reg") => return None,
             _ => return Some(self.read(Some(text))),
         };
         Some(self.read(Some(&fetched)))

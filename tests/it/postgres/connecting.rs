@@ -50,6 +50,8 @@ const FORMS: &[(&str, &str, bool)] = &[
     ("{url}?no_such=1", "", false),
     ("{url}", "PGSSLMODE=disable", true),
     ("{url}", "PGSSLMODE=allow", true),
+    ("{url}?requiressl=1", "PGSSLMODE=disable", true),
+    ("service=slash", "HOME={home}", true),
     ("{url}", "PGSSLMODE=verify-full", false),
     ("{url}", "PGSSLMODE=verify-full PGSSLROOTCERT={certs}/ca.pem", true),
     ("{url}", "PGSSLMODE=require PGSSLROOTCERT={certs}/stranger.pem", false),
@@ -108,7 +110,7 @@ async fn each_form_agrees_with_psql() {
     ];
     let fill = |text: &str| names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
     let passwords = "# ours\r\nbroken\r\n127.0.0.1:{P}:shop:other:x\r\n127.0.0.1:{P}:*:ro:a*b\\:c\r\n";
-    let service = "[other]\nport=1\n\n# ours\n[shop]\nhost=127.0.0.1\nport={P}\nuser=ro\npassword=a*b:c\ndbname=shop\n";
+    let service = "[slash]\r\nhost=127.0.0.1\nport={P}\nuser=postgres\npassword=a\\\nsslmode=disable\n\n# ours\n[shop]\nhost=127.0.0.1\nport={P}\nuser=ro\npassword=a*b:c\ndbname=shop\n";
     std::fs::create_dir(home.path().join(".postgresql")).unwrap();
     std::fs::write(home.path().join(".postgresql/root.crt"), read("ca.pem")).unwrap();
     for (name, text) in

@@ -72,6 +72,8 @@ impl Reader<'_> {
             column.order = column::order(&column, is_built_in, &sorting.unwrap_or_default());
 
             column.hashed_as = digest::hashed_as(&column, &self.server.probe);
+            // It prints as the name of an object, which no write to this table changes.
+            entry.table.unlogged |= is_built_in && column.base.trim_start_matches('_').starts_with("reg");
             entry.table.columns.push(column);
             entry.attributes.push((number, collation));
         }

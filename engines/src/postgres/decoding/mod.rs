@@ -25,13 +25,17 @@ use super::clock::lsn;
 use super::server::Server;
 use crate::{ChangeLog, Interests, LogReader, Resume};
 
+const STARTED: &str = "SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::int8";
+
 struct Wal {
     server: Arc<Server>,
     plugin: Plugin,
     /// See `SlotUse::kept_as`.
     job: Option<u64>,
-    /// The latest reader's.
-    slot: Mutex<String>,
+    /// When the server was started.
+    started: String,
+    /// The latest reader's slot, and whether a copy of it is kept.
+    slot: Mutex<(String, Result<()>)>,
 }
 
 /// The inner error is why it is not read. Must come after the server has taken its part in the link.
@@ -52,15 +56,18 @@ pub async fn log(server: &Arc<Server>) -> Result<Result<Arc<dyn ChangeLog>>> {
     if plugin.is_partial {
         server.decode_only_published();
     }
-    Ok(Ok(Arc::new(Wal { server: server.clone(), plugin, job: usage.kept_as, slot: Mutex::default() })))
+    let ([started], slot) = (server.pool.row(STARTED).await?, Mutex::new((String::new(), Ok(()))));
+    Ok(Ok(Arc::new(Wal { server: server.clone(), plugin, job: usage.kept_as, started, slot })))
 }
 
 impl Wal {
     /// The position, and the version of the publications then.
     fn place<'a>(&self, bookmark: &'a str) -> Result<(u64, &'a str)> {
-        let foreign =
-            || ErrorKind::Gap.because(format!("{}: the place kept is not in its WAL", self.server.address().side));
-        bookmark.split_once(' ').and_then(|(position, version)| Some((lsn(position)?, version))).ok_or_else(foreign)
+        let (position, version) = bookmark.split_once(&format!(" {} ", self.started)).unwrap_or_default();
+        // A copy of its files has the slots too, and soon passes the position with other changes.
+        let why = "it has been restarted since, and nothing shows that it was not put back to an earlier state";
+        let position = lsn(position).ok_or_else(|| ErrorKind::Gap.because(self.server.address().refusal(why)))?;
+        Ok((position, version))
     }
 }
 
@@ -72,22 +79,25 @@ impl ChangeLog for Wal {
         let is_same = from.is_none_or(|(_, version)| version == self.plugin.version);
         let plugin = if is_same { self.plugin.clone() } else { Plugin::default() };
         let slot = slots::make(&self.server, &plugin, from.map(|(position, _)| position)).await?;
-        if let Some(job) = self.job
-            && let Err(error) = slots::keep(&self.server, job, &slot.name).await
-        {
-            tracing::warn!(%error, "no slot is kept from here on");
+        // The slot is of a later run of the server than this link.
+        if self.server.pool.row(STARTED).await? != [self.started.clone()] {
+            return Err(ErrorKind::Moved.because(self.server.address().refusal("it has been restarted")));
         }
-        lock(&self.slot).clone_from(&slot.name);
-        Ok(Box::new(Reader::new(&self.server, plugin, slot, interests).await?))
+        let kept = match self.job {
+            Some(job) => slots::keep(&self.server, job, &slot.name).await,
+            None => Ok(()),
+        };
+        *lock(&self.slot) = (slot.name.clone(), kept);
+        Ok(Box::new(Reader::new(&self.server, (plugin, &self.started), slot, interests).await?))
     }
 
     fn outlasts(&self) -> Result<()> {
         let why = || self.server.address().refusal("its WAL is not kept between runs without --keep-slot");
-        self.job.map(drop).ok_or_else(why)
+        self.job.ok_or_else(why).and(lock(&self.slot).1.clone())
     }
 
     async fn release(&self, bookmark: &str, goes_on: bool) -> Result<()> {
-        let (Some(job), slot) = (self.job, lock(&self.slot).clone()) else { return Ok(()) };
+        let (Some(job), slot) = (self.job, lock(&self.slot).0.clone()) else { return Ok(()) };
         match slots::release(&self.server, job, self.place(bookmark)?.0).await? {
             ..2 if goes_on => slots::keep(&self.server, job, &slot).await,
             _ => Ok(()),

@@ -34,6 +34,8 @@ const PAGE_HEADER: u64 = 40;
 pub struct Reader {
     server: Arc<Server>,
     plugin: Plugin,
+    /// When the server was started.
+    started: String,
     slot: String,
     /// `None` after a failure.
     wire: Option<Wire>,
@@ -76,18 +78,24 @@ impl LogReader for Reader {
     }
 
     fn bookmark(&self) -> String {
-        format!("{} {}", name_of(self.position), self.plugin.version)
+        format!("{} {} {}", name_of(self.position), self.started, self.plugin.version)
     }
 }
 
 impl Reader {
-    pub async fn new(server: &Arc<Server>, plugin: Plugin, slot: Temporary, interests: Interests) -> Result<Self> {
+    pub async fn new(
+        server: &Arc<Server>,
+        (plugin, started): (Plugin, &str),
+        slot: Temporary,
+        interests: Interests,
+    ) -> Result<Self> {
         let (mut session, now) = (server.pool.session().await?, Instant::now());
         let Temporary { name, wire, position, held } = slot;
         let queue = Queue::new(plugin.is_pgoutput(), interests, Layout::read(&mut session).await?, position);
         Ok(Self {
             server: server.clone(),
             plugin,
+            started: started.into(),
             slot: name,
             wire: Some(wire),
             session,

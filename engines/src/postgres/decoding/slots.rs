@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use proto::{ErrorKind, Result};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::login::APPLICATION;
@@ -23,6 +24,9 @@ pub const HELD: &str = "(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_l
     - restart_lsn)::int8";
 const USABLE: &str = "wal_status IN ('reserved', 'extended') AND confirmed_flush_lsn IS NOT NULL";
 
+/// Held from counting the free slots until one is taken, as a fleet's links all come at once.
+static TURN: Mutex<()> = Mutex::const_new(());
+
 pub struct Temporary {
     pub name: String,
     pub wire: Wire,
@@ -34,6 +38,18 @@ pub struct Temporary {
 
 /// From now on or, with `from`, from a place that another slot of rowproof's has not passed.
 pub async fn make(server: &Server, plugin: &Plugin, from: Option<u64>) -> Result<Temporary> {
+    let turn = TURN.lock().await;
+    let slot = take(server, plugin, from).await?;
+    // Another process may have counted at the same time.
+    admit_room(server, 1).await?;
+    drop(turn);
+    if from.is_none() {
+        outlast_writers(server).await?;
+    }
+    Ok(slot)
+}
+
+async fn take(server: &Server, plugin: &Plugin, from: Option<u64>) -> Result<Temporary> {
     let (name, plugin_name) = (format!("rowproof_run_{:016x}", rand::random::<u64>()), plugin.name());
     let mut wire = connect(server).await?;
     if !plugin.is_pgoutput() {
@@ -48,7 +64,6 @@ pub async fn make(server: &Server, plugin: &Plugin, from: Option<u64>) -> Result
         let position = wire.query(&command).await.map_err(no_plugin)?.get(1).and_then(|point| lsn(point));
         let position = position.ok_or_else(|| server.address().refusal("it tells no position for the slot"))?;
         wire.rest().await?;
-        outlast_writers(server).await?;
         return Ok(Temporary { name, wire, position, held: 0 });
     };
     let reaches = format!("confirmed_flush_lsn <= '{0}' AND '{0}' <= pg_current_wal_flush_lsn()", name_of(position));
@@ -103,7 +118,8 @@ pub async fn keep(server: &Server, job: u64, temporary: &str) -> Result<()> {
     for (name, _) in all.iter().filter(|slot| Some(*slot) != oldest) {
         drop_slot(server, name).await?;
     }
-    admit_room(server).await?;
+    let _turn = TURN.lock().await;
+    admit_room(server, 2).await?;
     let name = format!("rowproof_kept_{job:016x}_{position:016x}");
     server
         .pool
@@ -171,11 +187,13 @@ async fn admit_encoding(server: &Server) -> Result<()> {
 }
 
 /// A replica that connects again, or copies a table, must find a slot and a sender free.
-async fn admit_room(server: &Server) -> Result<()> {
-    let sql = "SELECT name FROM pg_settings WHERE CASE name \
-                 WHEN 'max_replication_slots' THEN setting::int - (SELECT count(*) FROM pg_replication_slots) \
-                 WHEN 'max_wal_senders' THEN setting::int - (SELECT count(*) FROM pg_stat_replication) END < 2";
-    match server.pool.rows(sql).await?.pop() {
+async fn admit_room(server: &Server, free: u32) -> Result<()> {
+    let sql = format!(
+        "SELECT name FROM pg_settings WHERE CASE name \
+           WHEN 'max_replication_slots' THEN setting::int - (SELECT count(*) FROM pg_replication_slots) \
+           WHEN 'max_wal_senders' THEN setting::int - (SELECT count(*) FROM pg_stat_replication) END < {free}"
+    );
+    match server.pool.rows(&sql).await?.pop() {
         Some([name]) => Err(server.address().refusal(format!("rowproof would take the last of {name}. Raise that"))),
         None => Ok(()),
     }
@@ -183,7 +201,7 @@ async fn admit_room(server: &Server) -> Result<()> {
 
 async fn connect(server: &Server) -> Result<Wire> {
     admit_settings(server).await?;
-    admit_room(server).await?;
+    admit_room(server, 2).await?;
     Wire::open(server).await
 }
 

@@ -98,3 +98,20 @@ async fn only_builtin_makes_a_slot() {
     builtin(&rowproof, &[]).await.exits(0);
     assert!(source.log().contains("rowproof_run") && !target.log().contains("rowproof_run"));
 }
+
+#[tokio::test]
+async fn many_links_at_once_leave_a_slot_free() {
+    let start = || Postgres::start(Version::V18, &["max_replication_slots=3", "max_slot_wal_keep_size=1GB"]);
+    let (source, target) = tokio::join!(start(), start());
+    for (server, at) in [&source, &target].into_iter().flat_map(|server| (0..6).map(move |at| (server, at))) {
+        server.run(&format!("CREATE DATABASE d{at}")).await;
+        server.rows_in(&format!("d{at}"), &table(1)).await;
+    }
+    let (rowproof, args) = (between(&source, &target), [BUILTIN, "--all-databases", "--rechecks=0"]);
+    let watch = Running::watch(&rowproof, &args).await;
+    watch.passes().await;
+    assert_eq!(plugins(&source).await.len(), 2);
+    drop(watch);
+    tokio::join!(no_slot_is_left(&source), no_slot_is_left(&target));
+    assert!(rowproof.check(&[&args[..], &["--keep-slot"]].concat()).await.exits(0).stdout.contains("no slot is kept"));
+}

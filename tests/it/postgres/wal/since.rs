@@ -75,3 +75,27 @@ async fn a_watch_goes_on_after_a_kill() {
         watch.signal("TERM").await.exits(0);
     }
 }
+
+#[tokio::test]
+async fn a_target_that_is_put_back_to_a_copy_of_its_files_is_read_in_full() {
+    let (source, target) = published([Version::V18; 2], &BOUNDED, &table(100), "FOR TABLE t").await;
+    let rowproof = between(&source, &target);
+    let shell = async |script: &str| {
+        target.stop().await;
+        let status = std::process::Command::new("sh").args(["-c", script]).current_dir(target.home()).status();
+        assert!(status.unwrap().success());
+        target.start_again().await;
+    };
+    builtin(&rowproof, &SINCE).await.exits(0);
+    shell("cp -a data copy").await;
+    source.run("UPDATE t SET v = 1 WHERE id <= 10").await;
+    builtin(&rowproof, &SINCE).await.exits(0);
+    let end = source.value("SELECT pg_current_wal_flush_lsn()").await;
+    source
+        .until(&format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots WHERE slot_name = 'sub'"))
+        .await;
+    shell("rm -r data && mv copy data").await;
+    target.run("SELECT pg_logical_emit_message(true, '', repeat('x', 1000000))").await;
+    let outcome = builtin(&rowproof, &SINCE).await.exits(1);
+    assert!(outcome.counts("public.t") == [0, 0, 10] && outcome.stdout.contains("restarted"), "{}", outcome.stdout);
+}
