@@ -47,6 +47,8 @@ pub struct GateAnswer {
     /// What the verdict takes on trust.
     #[serde(default)]
     pub assumes: Vec<String>,
+    #[serde(default)]
+    pub not_compared: Vec<proto::NotCompared>,
     /// A line on each of the first tables that are not consistent.
     pub tables: Vec<String>,
     /// Which one it speaks of, where it is one of several.
@@ -144,6 +146,9 @@ fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
         read_in_full: targets.iter().map(|answer| answer.read_in_full).min().flatten(),
         qualifiers: targets.first().map(|answer| answer.qualifiers.clone()).unwrap_or_default(),
         assumes: assumes.into_iter().collect(),
+        not_compared: BTreeSet::from_iter(targets.iter().flat_map(|answer| answer.not_compared.clone()))
+            .into_iter()
+            .collect(),
         tables: named(|answer| &answer.tables),
         target: None,
         targets,
@@ -179,6 +184,7 @@ async fn answer(target: &Shown, (timeout, read_since): (Duration, Option<Timesta
         read_in_full: status.read_at,
         qualifiers: report.qualifiers(),
         assumes: report.assumes,
+        not_compared: report.not_compared,
         tables: failed.map(line).collect(),
     }
 }

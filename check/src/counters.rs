@@ -1,4 +1,4 @@
-//! Counters on the target that would hand out a value which is in use.
+//! Counters on the target that would hand out a value which is in use or, with `--cutover`, ever was.
 
 use engines::CatalogRequest;
 use proto::{Counter, Index, Plan, Result, StructureDiff};
@@ -13,11 +13,13 @@ const MOST_ROWS_SCANNED: u64 = 1_000_000;
 pub async fn collisions(session: &Session, job: &Job, plan: &Plan, lacks_rows: bool) -> Result<Vec<StructureDiff>> {
     let mut diffs = Vec::new();
     // The source's values and counters are of a later moment than a target that is behind.
-    let is_wanted = session.settings.structure && !session.context.is_behind;
+    let is_wanted = (session.settings.structure || session.settings.cutover) && !session.context.is_behind;
     for counter in plan.target.table.counters.iter().filter(|_| is_wanted) {
         let _turn = session.slots.inquiries.acquire().await;
-        let greatest = greatest_in_use(session, job, plan, counter, lacks_rows).await?;
-        let Some(greatest) = greatest.filter(|greatest| *greatest >= counter.next) else { continue };
+        let in_use = greatest_in_use(session, job, plan, counter, lacks_rows).await?;
+        // A row that is gone may live on elsewhere under its number, as with an outbox.
+        let handed_out = plan.twin(counter).filter(|_| session.settings.cutover).map(|twin| twin.next - 1);
+        let Some(greatest) = in_use.max(handed_out).filter(|greatest| *greatest >= counter.next) else { continue };
         // The counter is read again after the value, so that rows inserted meanwhile prove nothing.
         let request = CatalogRequest { wants_database: &|_| true, only: Some(&job.target_name), structure: false };
         let counters = session.link.target.catalog(request).await?.tables.into_iter().flat_map(|table| table.counters);
@@ -26,10 +28,24 @@ pub async fn collisions(session: &Session, job: &Job, plan: &Plan, lacks_rows: b
             diffs.push(StructureDiff {
                 kind: counter.kind().into(),
                 name: column.clone(),
-                source: Some(format!("values up to {greatest} are in use")),
+                source: Some(match in_use == Some(greatest) {
+                    true => format!("values up to {greatest} are in use"),
+                    false => format!("the next value is {}", greatest + 1),
+                }),
                 target: Some(format!("the next value is {}", now.next)),
                 waived: session.selection.waives(&job.name, counter.kind(), column),
                 advance: now.advance(greatest, plan.twin(counter)),
+                breaks: session
+                    .settings
+                    .cutover
+                    .then(|| "the target hands out values that the source has handed out".into()),
+                fix: session
+                    .link
+                    .target
+                    .dialect()
+                    .restart(&job.target_name, &now, greatest + 1)
+                    .filter(|_| session.settings.cutover)
+                    .map(|sql| sql + ";"),
             });
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use agent::SharedClock;
 use engines::{Attempt, Ledger, LedgerTable, Written};
 use jiff::Timestamp;
-use proto::{Cell, ChunkResult, ErrorKind, Position, Result, TableName, View};
+use proto::{Cell, ChunkResult, ErrorKind, Position, Result, RowHasher, TableName, Value, View};
 use replayer::{Follower, Window};
 
 use crate::outcome::TableResult;
@@ -32,7 +32,17 @@ struct Builtin {
 pub fn new_attempt(run: &str, table: &TableName) -> Attempt {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_max(Timestamp::now().as_microsecond().unsigned_abs(), SeqCst);
-    Attempt { run: run.to_owned(), table: table.clone(), number: LAST.fetch_add(1, SeqCst) }
+    Attempt { run: run.to_owned(), table: listed(table), number: LAST.fetch_add(1, SeqCst) }
+}
+
+/// The tables take a name as long as MySQL's longest, and an annex's may be longer.
+fn listed(name: &TableName) -> TableName {
+    const LONGEST: usize = 64;
+    if name.table.chars().count() <= LONGEST {
+        return name.clone();
+    }
+    let end = format!("~{:016x}{}", RowHasher::hash([&Value::Text(name.table.clone())], 0), name.base().1);
+    TableName::new(&name.database, name.table.chars().take(LONGEST - end.len()).collect::<String>() + &end)
 }
 
 impl Entries {
@@ -70,7 +80,8 @@ impl Entries {
         if prune {
             self.retry.run(|| tables.prune()).await?;
         }
-        self.retry.run(|| tables.announce(&self.run, &self.scope, names)).await
+        let names: Vec<_> = names.iter().map(listed).collect();
+        self.retry.run(|| tables.announce(&self.run, &self.scope, &names)).await
     }
 
     pub fn attempt(&self, table: &TableName) -> Option<Attempt> {

@@ -11,6 +11,7 @@ pub mod facts;
 mod fleet;
 mod guard;
 mod indexes;
+mod inventory;
 mod journal;
 mod ledger;
 mod once;

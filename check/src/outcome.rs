@@ -35,6 +35,7 @@ pub struct Context {
     pub notes: Vec<String>,
     /// What the verdict takes on trust.
     pub assumes: Vec<String>,
+    pub not_compared: Vec<proto::NotCompared>,
     /// Every chunk is read after this point.
     pub start: Option<Point>,
     /// The target is checked as of its own position, and has not come to `start`.

@@ -9,6 +9,7 @@ use proto::{Error, ErrorKind, Leniency, Position, Result};
 use replayer::{Behind, Follower, Listener};
 
 use crate::facts::{self, Fact, Standing};
+use crate::inventory::census;
 use crate::repair::footing::Footing;
 use crate::settings::{FenceChoice, Method, Settings};
 use crate::survey::{Survey, survey};
@@ -120,7 +121,8 @@ impl Preflight {
             Ok(_) => listen(&link, settings, &start.target_log).await?,
             Err(why) => (Err(why.clone()), Err(why.clone())),
         };
-        let survey = survey(settings, &selection, &link, settings.names_must_match).await?;
+        let mut survey = survey(settings, &selection, &link, settings.names_must_match).await?;
+        survey.not_compared.extend(census(settings, &selection, &link, survey.is_comparable).await?);
         let behind = behind.filter(|_| follower.is_ok());
         let (settings, prepared) = (settings.clone(), None);
         Ok(Self { settings, link, follower, listener, target_bookmark, survey, selection, behind, has_gap, prepared })

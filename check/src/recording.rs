@@ -105,7 +105,7 @@ async fn plans(origin: &Origin, settings: &Settings) -> Result<Vec<Plan>> {
     for table in comparator::pair(&selection, &catalog, &catalog, true)?
         .subjects
         .iter()
-        .filter_map(|subject| subject.source.as_ref())
+        .filter_map(|subject| subject.source.as_ref().filter(|table| table.query.is_none()))
     {
         let filter = filter(&selection, origin.database.dialect(), table);
         match comparator::plan(&selection, table, table, settings.plan_options(filter.as_deref())) {

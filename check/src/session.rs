@@ -138,6 +138,7 @@ impl Session {
             are_two: !link.same_server,
             notes: notes(&preflight, decision.method(), &decision.why),
             assumes: facts::assumptions(preflight.facts(choice)),
+            not_compared: preflight.survey.not_compared.clone(),
             start: if feed.start.is_some() { feed.start } else { agent.clock.barrier().await? },
             is_behind: preflight.behind.is_some(),
             reads_log: follower.is_some(),

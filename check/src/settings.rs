@@ -76,6 +76,7 @@ pub struct Settings {
     pub scope: Scope,
     pub ignore_extra: bool,
     pub structure: bool,
+    pub cutover: bool,
     pub part: Option<Part>,
     pub threads: usize,
     pub chunk_rows: Option<u64>,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use comparator::{Selection, Structure, Subject};
+use comparator::{Selection, Structure, Subject, heirs};
 use engines::{CatalogRequest, Dialect, Link};
-use proto::{Catalog, Plan, Result, StructureDiff, Table, TableName, Withheld};
+use proto::{Catalog, NotCompared, Plan, Result, StructureDiff, Table, TableName, Withheld};
 use tokio::time::Instant;
 
 use crate::facts;
+use crate::inventory::{left_out, provisions};
 use crate::outcome::TableResult;
 use crate::settings::Settings;
 
@@ -20,6 +21,9 @@ pub struct Job {
     pub plan: Result<Arc<Plan>, String>,
     pub structure: Vec<StructureDiff>,
     pub(crate) is_on_source: bool,
+    /// See `Table::query` and `Subject::has_heirs`.
+    pub(crate) is_derived: bool,
+    pub(crate) has_heirs: bool,
     /// Since when `structure` has been the same.
     pub(crate) since: Instant,
 }
@@ -32,6 +36,9 @@ pub struct Survey {
     /// Places where an account may not see every table, and definitions that it may not read.
     pub blind_spots: Vec<TableResult>,
     pub notes: Vec<String>,
+    pub not_compared: Vec<NotCompared>,
+    /// The servers are of one engine, and tell their definitions.
+    pub(crate) is_comparable: bool,
 }
 
 /// With `validate`, an option that matches nothing is an error.
@@ -40,10 +47,16 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     if validate {
         selection.validate(&source, &target)?;
     }
-    let pairing = comparator::pair(selection, &source, &target, settings.ignore_extra)?;
+    let mut pairing = comparator::pair(selection, &source, &target, settings.ignore_extra)?;
     let mut on_source = pairing.subjects.iter().filter(|subject| subject.source.is_some());
     on_source.try_for_each(|subject| facts::admit_pair(link, &subject.name, &subject.target_name))?;
-    let structure = structure(settings, selection, link, &source, &target);
+    let structure = Structure { selection, source: &source, target: &target, full: settings.structure };
+    heirs::fold(selection, &mut pairing.subjects, structure.compares_definitions());
+    let not_compared = left_out(&structure, &pairing.subjects);
+    let (provisions, unread) = match settings.cutover && structure.is_comparable() {
+        true => provisions(selection, link, source.quote).await?,
+        false => Default::default(),
+    };
     let object = |(name, diff): (TableName, StructureDiff)| TableResult {
         structure: vec![diff],
         ..TableResult::of(&name, &selection.target_name(&name))
@@ -51,13 +64,24 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     let blind_spot =
         |(name, why): (TableName, String)| TableResult { skipped: Some(why), ..TableResult::of(&name, &name) };
     let owned = |owner| format!("the tables of {owner} are left out, as each server's rows in them are its own");
-    let withheld = pairing.subjects.iter().filter_map(|subject| withheld(subject.source.as_ref()?));
+    let withheld = pairing
+        .subjects
+        .iter()
+        .filter_map(|subject| withheld(subject.source.as_ref().filter(|table| table.query.is_none())?));
     let notes = structure.notes().into_iter().chain(pairing.owners.iter().map(owned)).chain(withheld).collect();
     Ok(Survey {
         jobs: pairing.subjects.into_iter().map(|subject| job(settings, link, &structure, &subject)).collect(),
-        objects: structure.of_objects(settings.ignore_extra).into_iter().map(object).collect(),
-        blind_spots: pairing.blind_spots.into_iter().chain(structure.unreadable_objects()).map(blind_spot).collect(),
+        objects: structure.of_objects(settings.ignore_extra).into_iter().map(object).chain(provisions).collect(),
+        blind_spots: pairing
+            .blind_spots
+            .into_iter()
+            .chain(structure.unreadable_objects())
+            .chain(unread)
+            .map(blind_spot)
+            .collect(),
         notes,
+        not_compared,
+        is_comparable: structure.is_comparable(),
     })
 }
 
@@ -88,26 +112,13 @@ async fn catalogs(
 ) -> Result<(Catalog, Catalog)> {
     let (on_source, on_target) =
         (|name: &str| selection.reads_on_source(name), |name: &str| selection.reads_on_target(name));
-
+    // An annex comes with its table.
+    let stored = |job: &Job, name: &TableName| if job.is_derived { name.base().0 } else { name.clone() };
+    let (ours, theirs) = only.map(|job| (stored(job, &job.name), stored(job, &job.target_name))).unzip();
     tokio::try_join!(
-        link.source.catalog(CatalogRequest { wants_database: &on_source, only: only.map(|job| &job.name), structure }),
-        link.target.catalog(CatalogRequest {
-            wants_database: &on_target,
-            only: only.map(|job| &job.target_name),
-            structure
-        }),
+        link.source.catalog(CatalogRequest { wants_database: &on_source, only: ours.as_ref(), structure }),
+        link.target.catalog(CatalogRequest { wants_database: &on_target, only: theirs.as_ref(), structure }),
     )
-}
-
-fn structure<'a>(
-    settings: &Settings,
-    selection: &'a Selection,
-    link: &Link,
-    source: &'a Catalog,
-    target: &'a Catalog,
-) -> Structure<'a> {
-    let loose = link.source.identity().product != link.target.identity().product;
-    Structure { selection, source, target, full: settings.structure, loose }
 }
 
 fn job(settings: &Settings, link: &Link, structure: &Structure<'_>, subject: &Subject) -> Job {
@@ -119,8 +130,10 @@ fn job(settings: &Settings, link: &Link, structure: &Structure<'_>, subject: &Su
         (None, _) => Err("only the target has this table".into()),
     };
     let (name, target_name) = (subject.name.clone(), subject.target_name.clone());
-    let is_on_source = subject.source.is_some();
-    Job { name, target_name, plan, structure: structure.of_table(subject), is_on_source, since: Instant::now() }
+    let (is_on_source, has_heirs) = (subject.source.is_some(), subject.has_heirs);
+    let (is_derived, structure) =
+        (subject.source.iter().any(|table| table.query.is_some()), structure.of_table(subject));
+    Job { name, target_name, plan, structure, is_on_source, is_derived, has_heirs, since: Instant::now() }
 }
 
 /// All the conditions on the rows of a source's table, as one.
@@ -141,13 +154,14 @@ pub(crate) async fn describe(
     definitions: bool,
 ) -> Result<Option<Job>> {
     let (source, target) = catalogs(definitions, selection, link, Some(old)).await?;
-    let subject = Subject {
-        name: old.name.clone(),
-        target_name: old.target_name.clone(),
-        source: source.tables.first().cloned(),
-        target: target.tables.first().cloned(),
-    };
-    let mut new = job(settings, link, &structure(settings, selection, link, &source, &target), &subject);
+    let own = |catalog: &Catalog| catalog.tables.iter().find(|table| table.query.is_some() == old.is_derived).cloned();
+    let (name, target_name) = (old.name.clone(), old.target_name.clone());
+    let mut subject = Subject { name, target_name, source: own(&source), target: own(&target), has_heirs: false };
+    if old.has_heirs {
+        heirs::read_with_heirs(&mut subject);
+    }
+    let structure = Structure { selection, source: &source, target: &target, full: settings.structure };
+    let mut new = job(settings, link, &structure, &subject);
     if new.structure == old.structure {
         new.since = old.since;
     }

@@ -9,6 +9,8 @@
 mod carry;
 mod cause;
 mod copies;
+pub mod cutover;
+pub mod heirs;
 mod history;
 mod judge;
 mod mutation;

@@ -14,6 +14,8 @@ pub struct Subject {
     pub target_name: TableName,
     pub source: Option<Table>,
     pub target: Option<Table>,
+    /// The tables that inherit from it are read with it.
+    pub has_heirs: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +42,13 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
                 "several source tables go to {target_name}, so each would find the others' rows there. Add --extra-rows ignore"
             )));
         }
-        let subject = Subject { name: table.name.clone(), target_name, source: Some(table.clone()), target: found };
+        let subject = Subject {
+            name: table.name.clone(),
+            target_name,
+            source: Some(table.clone()),
+            target: found,
+            has_heirs: false,
+        };
         subjects.insert(table.name.clone(), subject);
     }
     let origin = |name: &TableName| selection.source_name(&on_target.as_on_source(name));
@@ -52,9 +60,11 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
                 target_name: table.name.clone(),
                 source: None,
                 target: Some(table.clone()),
+                has_heirs: false,
             });
         }
     }
+    drop_idle_annexes(selection, &mut subjects);
     let mut blind_spots = BTreeMap::new();
     let of_target = target.partly_hidden.iter().filter(|_| !ignore_extra).map(|(database, why)| {
         let origin = |name: &String| {
@@ -78,6 +88,23 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
     Ok(Pairing { subjects, blind_spots: blind_spots.into_iter().collect(), owners })
 }
 
+/// That only one side has an annex shows in its table's structure.
+fn drop_idle_annexes(selection: &Selection, subjects: &mut BTreeMap<TableName, Subject>) {
+    let has_all_objects = subjects.contains_key(&TableName::of_large_objects());
+    subjects.retain(|name, Subject { source, target, .. }| {
+        let (base, ending) = name.base();
+        // The objects that the rows outside a filter name are not the target's to have.
+        let is_partial = |table: &Table| table.withheld.filter.is_some() || !selection.filters(&base).is_empty();
+        match (source, target) {
+            (Some(source), Some(target)) if source.query.is_some() => {
+                !(source.is_void && target.is_void)
+                    && !(ending == TableName::LARGE_OBJECTS && (has_all_objects || is_partial(source)))
+            }
+            (source, target) => source.iter().chain(&*target).all(|table| table.query.is_none()),
+        }
+    });
+}
+
 /// Finds the target's tables. Across engines, names also match in another letter case where that leaves no doubt.
 struct Names<'a> {
     target: &'a Catalog,
@@ -94,7 +121,7 @@ impl<'a> Names<'a> {
         let mut names = Self { target, exact, alike: HashMap::new(), databases: HashMap::new() };
         for (side, catalog) in [source, target].into_iter().enumerate().filter(|_| source.language != target.language) {
             for table in &catalog.tables {
-                names.alike.entry(table.name.lowercase()).or_default()[side].push(table);
+                names.alike.entry(table.name.lowercase().cut(target.name_bytes)).or_default()[side].push(table);
                 let spellings = names.databases.entry(table.name.database.to_lowercase()).or_default();
                 spellings.extend((side == 0).then_some(table.name.database.as_str()));
             }
@@ -103,9 +130,11 @@ impl<'a> Names<'a> {
     }
 
     fn find(&self, name: &TableName) -> Option<&'a Table> {
-        self.exact.get(&self.target.folded(name)).copied().or_else(|| match self.alike.get(&name.lowercase())? {
-            [on_source, on_target] if on_source.len() <= 1 && on_target.len() == 1 => Some(on_target[0]),
-            _ => None,
+        self.exact.get(&self.target.folded(name)).copied().or_else(|| {
+            match self.alike.get(&name.lowercase().cut(self.target.name_bytes))? {
+                [on_source, on_target] if on_source.len() <= 1 && on_target.len() == 1 => Some(on_target[0]),
+                _ => None,
+            }
         })
     }
 

@@ -61,8 +61,19 @@ impl Selection {
     }
 
     pub fn includes(&self, name: &TableName) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+        (self.include.is_empty() || names(&self.include, name)) && !self.excludes(name)
+    }
+
+    pub fn excludes(&self, name: &TableName) -> bool {
+        names(&self.exclude, name)
+    }
+
+    /// For a table, a database or the server, as in a `Tally`.
+    pub fn includes_place(&self, place: &TableName) -> bool {
+        match place.table.is_empty() {
+            true => place.database.is_empty() || (self.reads_on_source(&place.database) && !self.excludes(place)),
+            false => self.includes(place),
+        }
     }
 
     /// Whether a partition is left to its root: checked with it or, unless it is named outright, excluded with it.
@@ -110,10 +121,11 @@ impl Selection {
     }
 
     pub fn target_name(&self, name: &TableName) -> TableName {
-        let renamed = self.renames.iter().find_map(|rename| rename.apply(&[&name.database, &name.table]));
+        let (base, ending) = name.base();
+        let renamed = self.renames.iter().find_map(|rename| rename.apply(&[&base.database, &base.table]));
         match renamed.as_deref() {
             Some([database]) => TableName::new(database, &name.table),
-            Some([database, table]) => TableName::new(database, table),
+            Some([database, table]) => TableName::new(database, table).annex(ending),
             _ => name.clone(),
         }
     }
@@ -125,7 +137,7 @@ impl Selection {
     }
 
     pub fn target_column(&self, table: &TableName, column: &str) -> String {
-        let rules = self.renames.iter().filter(|rename| rename.depth() == 3);
+        let (rules, (table, _)) = (self.renames.iter().filter(|rename| rename.depth() == 3), table.base());
         let renamed = rules.filter_map(|rename| rename.apply(&[&table.database, &table.table, column])?.pop()).next();
         renamed.unwrap_or_else(|| column.to_owned())
     }
@@ -199,7 +211,15 @@ impl Selection {
 }
 
 fn values<'a>(rules: &'a TableRules, table: &TableName) -> impl Iterator<Item = &'a str> {
-    rules.iter().filter(|(pattern, _)| pattern.matches(table)).map(|(_, value)| value.as_str())
+    // A table's history has its columns, and large objects have their own.
+    let (base, ending) = table.base();
+    let has_own_columns = ending == TableName::LARGE_OBJECTS || base == TableName::of_large_objects();
+    rules.iter().filter(move |(pattern, _)| !has_own_columns && pattern.matches(&base)).map(|(_, value)| value.as_str())
+}
+
+/// An annex goes with its table.
+fn names(patterns: &[Pattern], name: &TableName) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name) || pattern.matches(&name.base().0))
 }
 
 fn same_column(a: &str, b: &str) -> bool {

@@ -6,66 +6,71 @@ use proto::{Advance, Catalog, Definition, Object, StructureDiff, Table, TableNam
 
 use crate::{Selection, Subject};
 
+/// Kinds that say what is wrong with an object. One counts if only the target has it.
+const FLAWS: [&str; 3] = ["definer", "contents", "enforcement"];
+/// Its text is names, a line each, of which only those that both sides have count.
+const ORDER: &str = "trigger order";
+
 pub struct Structure<'a> {
     pub selection: &'a Selection,
     pub source: &'a Catalog,
     pub target: &'a Catalog,
     /// If not, only a table or a column that one side lacks counts.
     pub full: bool,
-    /// The servers are different products, which print the same expression with different parentheses.
-    pub loose: bool,
 }
 
 impl Structure<'_> {
     /// Whether the sides write their definitions in one language.
-    fn is_comparable(&self) -> bool {
+    pub fn is_comparable(&self) -> bool {
         self.source.language == self.target.language && !self.source.language.is_empty()
     }
 
-    fn compares_definitions(&self) -> bool {
+    pub fn compares_definitions(&self) -> bool {
         self.full && self.is_comparable()
     }
 
     pub fn of_table(&self, subject: &Subject) -> Vec<StructureDiff> {
         let (source, target) = match (&subject.source, &subject.target) {
-            (Some(source), Some(target)) if source.unreadable.is_some() || target.unreadable.is_some() => {
+            (Some(source), Some(target))
+                if source.unreadable.is_some() || target.unreadable.is_some() || source.query.is_some() =>
+            {
                 return Vec::new();
             }
             (Some(source), Some(target)) => (source, target),
             (source, target) => {
                 let shown = |table: &Option<Table>| table.as_ref().map(|table| format!("TABLE {}", table.name));
                 // Never waived: its rows have not been checked.
-                let (kind, name) = ("table".into(), subject.name.table.clone());
-                return vec![StructureDiff {
-                    kind,
-                    name,
-                    source: shown(source),
-                    target: shown(target),
-                    waived: false,
-                    advance: None,
-                }];
+                let diff = self.diff(&subject.name, "table", &subject.name.table, shown(source), shown(target));
+                return vec![StructureDiff { waived: false, ..diff }];
             }
         };
         let name = &subject.name;
         let (ours, mut theirs) = (self.definitions(subject, source), self.definitions(subject, target));
         let mut diffs = Vec::new();
         for ours in ours {
-            let wanted =
-                if ours.kind == "column" { self.selection.target_column(name, &ours.name) } else { ours.name.clone() };
+            let wanted = match ours.kind {
+                "column" => self.selection.target_column(name, &ours.name),
+                _ => ours.name.clone(),
+            };
+            let wanted = TableName::new("", wanted).cut(target.name_bytes.filter(|_| !self.is_comparable())).table;
             let text = self.translated(&ours, source);
             let named =
                 |other: &Definition| other.kind == ours.kind && other.name.to_lowercase() == wanted.to_lowercase();
             // Servers make up these names, each in its own way.
             let alike = |other: &Definition| match ours.kind {
-                "check" | "foreign key" | "constraint" => other.kind == ours.kind && self.same(&text, &other.text),
+                "check" | "foreign key" | "constraint" => {
+                    other.kind == ours.kind && self.same(ours.kind, &text, &other.text)
+                }
                 _ => other.kind == ours.kind && other.name == wanted,
             };
             let found =
                 theirs.iter().position(alike).or_else(|| theirs.iter().position(named)).map(|at| theirs.remove(at));
-            if found.as_ref().is_none_or(|found| self.compares_definitions() && !self.same(&text, &found.text)) {
+            let differs = |found: &Definition| self.compares_definitions() && !self.same(ours.kind, &text, &found.text);
+            if found.as_ref().map_or(ours.kind != ORDER, differs) && !FLAWS.contains(&ours.kind) {
                 diffs.push(self.diff(name, ours.kind, &ours.name, Some(ours.text), found.map(|found| found.text)));
             }
         }
+        theirs.retain(|extra| extra.kind != ORDER);
         diffs.extend(theirs.into_iter().map(|extra| self.diff(name, extra.kind, &extra.name, None, Some(extra.text))));
         diffs
     }
@@ -76,16 +81,21 @@ impl Structure<'_> {
         let differing = pairs.into_iter().filter_map(|((name, kind), [source, target])| {
             let counts = source.and_then(|object| object.count).zip(target.and_then(|object| object.count));
             let is_behind = counts.is_some_and(|(source, target)| target < source);
+            let mut details =
+                source.zip(target).into_iter().flat_map(|(ours, theirs)| ours.details.iter().zip(&theirs.details));
+            let has_other_detail = details.any(|(ours, theirs)| ours.is_some() && theirs.is_some() && ours != theirs);
             let same = match (source.map(|object| &object.text), target.map(|object| &object.text)) {
+                (Some(_), _) if FLAWS.contains(&kind) => true,
                 (Some(Some(source)), Some(Some(target))) => {
-                    self.same(&self.with_tables_renamed(source, &name), target) && !is_behind
+                    self.same(kind, &self.with_tables_renamed(source, &name), target) && !is_behind && !has_other_detail
                 }
                 (Some(_), Some(_)) => true,
                 _ => !self.is_seen(&name, kind),
             };
             let shown = |object: Option<&Object>| {
                 let next = object?.count.filter(|_| is_behind).map(|count| format!(", now at {}", count.abs()));
-                Some(object?.text.clone().unwrap_or_else(|| kind.to_uppercase()) + &next.unwrap_or_default())
+                let details: String = object?.details.iter().flatten().map(|detail| format!(", {detail}")).collect();
+                Some(object?.text.clone().unwrap_or_else(|| kind.to_uppercase()) + &next.unwrap_or_default() + &details)
             };
             let advance =
                 target.filter(|target| is_behind && target.is_rising).zip(counts).and_then(|(target, (next, _))| {
@@ -133,7 +143,10 @@ impl Structure<'_> {
             claimed.push(wanted);
         }
         claimed.iter().for_each(|wanted| _ = on_target.remove(wanted));
-        let extra = on_target.into_values().filter(|_| !ignore_extra);
+        let is_flaw_of_ours = |object: &Object| {
+            FLAWS.contains(&object.kind) && claimed.iter().any(|(name, _)| *name == self.target.folded(&object.name))
+        };
+        let extra = on_target.into_values().filter(|object| !ignore_extra || is_flaw_of_ours(object));
         pairs.extend(extra.filter_map(|object| {
             Some(((self.selection.source_name(&object.name)?, object.kind), [None, Some(object)]))
         }));
@@ -172,7 +185,14 @@ impl Structure<'_> {
         target: Option<String>,
     ) -> StructureDiff {
         let waived = self.selection.waives(table, kind, name);
-        StructureDiff { kind: kind.to_owned(), name: name.to_owned(), source, target, waived, advance: None }
+        StructureDiff {
+            kind: kind.to_owned(),
+            name: name.to_owned(),
+            source,
+            target,
+            waived,
+            ..StructureDiff::default()
+        }
     }
 
     fn definitions(&self, subject: &Subject, table: &Table) -> Vec<Definition> {
@@ -245,19 +265,14 @@ impl Structure<'_> {
         })
     }
 
-    fn same(&self, a: &str, b: &str) -> bool {
-        let bare = |text: &str| {
-            // Every other piece is inside a string literal.
-            let pieces = text.split('\'').enumerate();
-            pieces
-                .map(
-                    |(at, piece)| {
-                        if at % 2 == 0 { piece.replace(['(', ')', ' '], "").to_lowercase() } else { piece.into() }
-                    },
-                )
-                .collect::<Vec<String>>()
+    fn same(&self, kind: &str, a: &str, b: &str) -> bool {
+        let shared = |ours: &str, theirs: &str| -> String {
+            ours.split_inclusive('\n').filter(|name| theirs.split_inclusive('\n').any(|other| other == *name)).collect()
         };
-        a == b || (self.loose && bare(a) == bare(b))
+        let meaning = |text| self.source.meaning?(kind, text);
+        a == b
+            || (kind == ORDER && shared(a, b) == shared(b, a))
+            || meaning(a).is_some_and(|ours| meaning(b) == Some(ours))
     }
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use proto::{
-    Advance, Catalog, Cell, Checksum, Event, Key, Plan, Point, Position, Result, Row, Span, Stamp, Step, TableName,
-    Value, View,
+    Advance, Catalog, Cell, Checksum, Event, Item, Key, Plan, Point, Position, Provisions, Result, Row, Span, Stamp,
+    Step, TableName, Tally, Value, View,
 };
 
 use crate::{Identity, Role, ScriptTarget};
@@ -20,6 +20,8 @@ pub struct CatalogRequest<'a> {
     /// Also what only the structure check needs.
     pub structure: bool,
 }
+
+pub type ItemFilter<'a> = &'a (dyn Fn(&Item) -> bool + Sync);
 
 /// Receives each row's key and hash.
 pub type HashSink<'a> = &'a mut (dyn FnMut(Key, u64) -> Result<()> + Send);
@@ -41,6 +43,16 @@ pub trait Database: Send + Sync {
 
     /// Leaves out system objects.
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog>;
+
+    /// Counts the kinds of its inventory that `is_wanted` takes. The request is for all tables.
+    async fn census(&self, _request: CatalogRequest<'_>, _is_wanted: ItemFilter<'_>) -> Result<Vec<Tally>> {
+        Ok(Vec::new())
+    }
+
+    /// What `--cutover` compares. The request is for all tables.
+    async fn provisions(&self, _request: CatalogRequest<'_>) -> Result<Provisions> {
+        Ok(Provisions::default())
+    }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>>;
 
@@ -183,6 +195,11 @@ pub trait Dialect: Send + Sync {
     /// It never moves the sequence back.
     fn advance(&self, _advance: &Advance) -> Option<String> {
         None
+    }
+
+    /// The statement that makes the table's counter hand out nothing below `next`.
+    fn restart(&self, _table: &TableName, counter: &proto::Counter, next: i128) -> Option<String> {
+        self.advance(&counter.advance(next - 1, None)?)
     }
 
     /// Together they change no row unless the step's row still holds what was seen.

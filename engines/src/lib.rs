@@ -62,6 +62,10 @@ pub fn dialect(address: &Address) -> &'static dyn Dialect {
     if address.engine == Engine::MongoDb { &mongodb::MongoDialect } else { sql_link::dialect(address) }
 }
 
+/// Each engine's name, and all that its catalog can hold.
+pub const INVENTORY: [(&str, &[proto::Item]); 3] =
+    [("MySQL, MariaDB", mysql::INVENTORY), ("PostgreSQL", postgres::INVENTORY), ("MongoDB", mongodb::INVENTORY)];
+
 /// The statements that give an account all that rowproof can use, on the server at `address`. With none, on MySQL.
 pub fn grants(address: Option<&Address>) -> &'static str {
     if address.is_some_and(|address| address.engine == Engine::MongoDb) {

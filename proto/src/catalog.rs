@@ -13,6 +13,32 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// Rows that belong to a table and that no plain read of it gives are checked as an annex, which has its name and
+    /// one of these endings.
+    pub const HISTORY: &str = " (history)";
+    pub const LARGE_OBJECTS: &str = " (large objects)";
+
+    /// Stands for all of a PostgreSQL database's.
+    pub fn of_large_objects() -> Self {
+        Self::new("(database)", "large objects")
+    }
+
+    pub fn annex(&self, ending: &str) -> Self {
+        Self::new(&self.database, format!("{}{ending}", self.table))
+    }
+
+    /// The table that it would be an annex of, and its ending. With none, itself.
+    pub fn base(&self) -> (Self, &'static str) {
+        let ending = [Self::HISTORY, Self::LARGE_OBJECTS].into_iter().find(|ending| self.table.ends_with(ending));
+        let ending = ending.unwrap_or_default();
+        (Self::new(&self.database, &self.table[..self.table.len() - ending.len()]), ending)
+    }
+
+    /// As a server that takes no more bytes stores it.
+    pub fn cut(&self, bytes: Option<usize>) -> Self {
+        Self::new(cut(&self.database, bytes), cut(&self.table, bytes))
+    }
+
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
     }
@@ -27,6 +53,13 @@ impl Display for TableName {
         write!(f, "{}.{}", self.database, self.table)
     }
 }
+
+fn cut(name: &str, bytes: Option<usize>) -> &str {
+    &name[..bytes.map_or(name.len(), |bytes| name.floor_char_boundary(bytes))]
+}
+
+/// The same for two texts that a server's versions print differently, and that mean the same. `None` if it cannot tell.
+pub type Meaning = fn(kind: &str, text: &str) -> Option<String>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -43,12 +76,16 @@ pub struct Catalog {
     pub language: &'static str,
     /// What definitions put around a name.
     pub quote: char,
+    pub meaning: Option<Meaning>,
+    /// The server cuts a longer name to this many bytes.
+    pub name_bytes: Option<usize>,
 }
 
 impl Catalog {
     /// The same for two names if this server takes them for one.
     pub fn folded(&self, name: &TableName) -> TableName {
-        if self.folds_case { name.lowercase() } else { name.clone() }
+        let (base, ending) = name.base();
+        if self.folds_case { name.lowercase() } else { base.cut(self.name_bytes).annex(ending) }
     }
 }
 
@@ -63,6 +100,14 @@ pub struct Object {
     pub count: Option<i128>,
     /// It counts upwards.
     pub is_rising: bool,
+    /// Each counts only where both sides tell it.
+    pub details: Vec<Option<String>>,
+}
+
+impl Object {
+    pub fn new(name: TableName, kind: &'static str, text: Option<String>) -> Self {
+        Self { name, kind, text, count: None, is_rising: false, details: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +125,14 @@ pub struct Table {
     pub has_partitions: bool,
     /// The table that it is a partition of, and whose check covers it.
     pub root: Option<TableName>,
+    /// The tables that inherit from it, at any depth. They are read with it only if `has_partitions` is set.
+    pub heirs: Vec<TableName>,
+    /// It is not stored as a table, and this gives its rows.
+    pub query: Option<String>,
+    /// It has a `query`, which surely gives no row.
+    pub is_void: bool,
+    /// See `Catalog::name_bytes`.
+    pub name_bytes: Option<usize>,
     /// For progress and chunk sizes only. Never decides what is read.
     pub estimated_rows: u64,
     pub row_bytes: u64,
@@ -124,6 +177,7 @@ impl Table {
 
     /// An exact match, or else the only one that ignores letter case.
     pub fn column(&self, name: &str) -> Option<usize> {
+        let name = cut(name, self.name_bytes);
         self.columns.iter().position(|column| column.name == name).or_else(|| {
             let name = name.to_lowercase();
             let mut found = (0..self.columns.len()).filter(|&i| self.columns[i].name.to_lowercase() == name);

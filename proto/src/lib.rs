@@ -7,18 +7,20 @@ mod checksum;
 mod diff_kind;
 mod document;
 mod error;
+mod inventory;
 mod json;
 mod leniency;
 mod outcome;
 mod plan;
+mod provision;
 mod reach;
 mod record;
 mod span;
 mod value;
 
 pub use catalog::{
-    Advance, Catalog, Column, Counter, Definition, Effect, Index, IndexPart, Object, Table, TableName, Trigger,
-    Withheld,
+    Advance, Catalog, Column, Counter, Definition, Effect, Index, IndexPart, Meaning, Object, Table, TableName,
+    Trigger, Withheld,
 };
 pub use cause::{Cause, CauseKind, Stamp};
 pub use change::{Affected, Cell, Change, Event, Point, Position};
@@ -26,10 +28,12 @@ pub use checksum::{Checksum, Fold, HashAt, Hashing, RowHasher};
 pub use diff_kind::DiffKind;
 pub use document::in_name_order;
 pub use error::{Error, ErrorKind, Result};
+pub use inventory::{Item, NotCompared, Tally, Treatment};
 pub use json::{EditKind, Json, JsonEdit};
 pub use leniency::Leniency;
 pub use outcome::{ChunkResult, Counts, RowDiff, Step, StructureDiff, Verdict};
 pub use plan::{Field, Plan, View};
+pub use provision::{Provision, Provisions};
 pub use reach::{Prefix, Reach};
 pub use record::{Record, Sums};
 pub use span::Span;

@@ -225,7 +225,7 @@ impl ChunkResult {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StructureDiff {
     pub kind: String,
     pub name: String,
@@ -237,4 +237,9 @@ pub struct StructureDiff {
     /// What mends a sequence that is behind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advance: Option<Advance>,
+    /// What would go wrong after a cut-over, and the statements that prevent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub breaks: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
 }

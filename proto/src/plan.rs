@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use uuid::Uuid;
 
-use crate::{Column, Counter, Hashing, Kind, Leniency, RowHasher, Table, TableName, Value, uuid_spellings};
+use crate::{Column, Counter, Float, Hashing, Kind, Leniency, RowHasher, Table, TableName, Value, uuid_spellings};
 
 /// A compared column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,14 @@ impl Field {
 
     /// A value that was read as kind `from`, as it is compared.
     pub fn canonical(&self, column: &Column, from: Kind, value: Value) -> Value {
+        let places = || column.declared.split_once(',')?.1.split(')').next()?.parse::<usize>().ok();
+        let value = match value {
+            // MySQL rounds a DOUBLE(M,D) to D places, and then may store a neighbour of the nearest double.
+            Value::Float(Float(float)) if self.kind == Kind::Decimal => {
+                places().map_or(value, |places| Value::number(&format!("{float:.places$}")))
+            }
+            value => value,
+        };
         let value = self.leniency.nulled(value).widen(from, self.kind);
         match self.kind {
             _ if self.leniency.is_strict() => value,

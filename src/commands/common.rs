@@ -29,7 +29,8 @@ pub fn job_key(settings: &Settings) -> Result<String> {
         ignore_extra,
         structure,
         part.map(|part| part.to_string()),
-    ))? + &leniency)
+    ))? + &leniency
+        + if settings.cutover { " cutover" } else { "" })
 }
 
 /// From this call on, SIGTERM and SIGINT resolve the future and no longer end the process.

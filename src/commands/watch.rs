@@ -54,7 +54,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         let Watched { target, monitor, .. } = &watched[at];
         // Apart from those of a check of the same tables.
         let slots = target.settings.slots.map(|usage| SlotUse { kept_as: usage.kept_as.map(|job| !job), ..usage });
-        let settings = Settings { slots, fail_fast: false, all_rows: false, ..target.settings.clone() };
+        let settings = Settings { slots, cutover: false, fail_fast: false, all_rows: false, ..target.settings.clone() };
         let keeper = Checkpoints { store: store.clone(), job: job_key(&settings)?, redact: options.switch("redact")? };
         let checkpoint = keeper.last()?;
         let watch = Watch { member, settings, resweep, checkpoint, keeper: Arc::new(keeper), monitor: monitor.clone() };

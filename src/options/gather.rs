@@ -119,7 +119,7 @@ impl Options {
     pub fn stored(&self) -> Result<Stored> {
         let is_kept = |spec: &&Spec| {
             (matches!(spec.group, Group::Tables | Group::Method | Group::Pace)
-                || ["scope", "sample", "redact", "all-databases"].contains(&spec.name))
+                || ["scope", "sample", "redact", "all-databases", "cutover"].contains(&spec.name))
                 && spec.name != "metrics-listen"
         };
         let given = OPTIONS

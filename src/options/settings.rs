@@ -69,6 +69,7 @@ impl Options {
             scope: self.scope()?,
             ignore_extra: self.value("extra-rows", one_of(&[("report", false), ("ignore", true)]))?,
             structure: !self.switch("no-structure")?,
+            cutover: self.switch("cutover")?,
             part: self.optional("part", str::parse)?,
             threads: self.value("threads", number(1, 256))?,
             chunk_rows: self.optional("chunk-rows", number(1, MOST))?,

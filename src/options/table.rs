@@ -100,6 +100,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Pace, One, ["max-bytes-per-second", "SIZE", "", "Read no more data than this on each server, such as 20MB"]),
 
     spec(Check, Switch, ["plan", "", "", "Only show each table's key, size and mapping"]),
+    spec(Check, Switch, ["cutover", "", "", "Also compare what the application needs after the switch: counters, accounts, grants and settings"]),
     spec(Check, One, ["scope", "full|sample|count", "", "full (the default), a sample of the chunks, or only which rows exist"]),
     spec(Check, One, ["sample", "PERCENT", "", "How much a sample reads; 10 by default"]),
     spec(Check, One, ["seed", "N", "", "Places the sample and salts the hashes; random by default"]),

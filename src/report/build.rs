@@ -28,6 +28,7 @@ impl Report {
                 leniency: settings.leniency.clone(),
                 extra_rows: if settings.ignore_extra { "ignore" } else { "report" }.into(),
                 structure: settings.structure,
+                cutover: settings.cutover,
             },
             ..Self::default()
         }
@@ -37,6 +38,7 @@ impl Report {
     pub fn set_context(&mut self, context: &Context) {
         (self.method, self.fence, self.notes) = (context.method.into(), context.fence.into(), context.notes.clone());
         self.assumes.clone_from(&context.assumes);
+        self.not_compared.clone_from(&context.not_compared);
         let [mut source, mut target] = context.servers.each_ref().map(Server::from);
         // Clones are two servers, and must not read as one.
         if source.id == target.id && context.are_two {

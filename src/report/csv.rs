@@ -5,7 +5,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::fleet::Reports;
-use super::model::Report;
+use super::model::{Report, not_compared};
 
 const HEADINGS: [&str; 8] = ["table", "verdict", "kind", "key", "column", "source", "target", "detail"];
 
@@ -32,7 +32,8 @@ pub fn render(reports: &Reports) -> Result<String> {
 }
 
 fn lines(report: &Report, mut line: impl FnMut([&str; 8]) -> csv::Result<()>) -> Result<()> {
-    let about: Vec<String> = report.qualifiers().into_iter().chain(report.reason.clone()).collect();
+    let left_out = not_compared(&report.not_compared).map(|kinds| format!("not compared: {kinds}"));
+    let about: Vec<String> = report.qualifiers().into_iter().chain(report.reason.clone()).chain(left_out).collect();
     line(["", report.verdict.name(), "run", &report.run, "", "", "", &about.join("; ")])?;
     for table in &report.tables {
         let (name, verdict) = (table.table.as_str(), table.verdict.name());
@@ -62,7 +63,11 @@ fn lines(report: &Report, mut line: impl FnMut([&str; 8]) -> csv::Result<()>) ->
                 &diff.name,
                 &source,
                 &target,
-                if diff.waived { "waived" } else { "" },
+                &[diff.waived.then_some("waived"), diff.breaks.as_deref(), diff.fix.as_deref()]
+                    .into_iter()
+                    .flatten()
+                    .collect::<Vec<_>>()
+                    .join("; "),
             ])?;
         }
         for row in &table.rows {

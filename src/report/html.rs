@@ -155,7 +155,7 @@ fn details(id: &str, table: &TableReport) -> Markup {
             thead { tr { th colspan="2" { "Structure" } th.side { "Source" } th.side { "Target" } } }
             tbody { @for diff in &table.structure { tr {
                 td { (diff.kind) @if diff.waived { " " em { "waived" } } }
-                td { (name(&diff.name)) }
+                td { (name(&diff.name)) @if let Some(breaks) = &diff.breaks { p { (breaks) } } @if let Some(fix) = &diff.fix { p { code { (name(fix)) } } } }
                 (definition(&diff.source))
                 (definition(&diff.target))
             } } }

@@ -82,6 +82,7 @@ fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
     reasons.extend(too_few(shards, sources));
 
     let is_one_job = jobs.len() == 1;
+    let not_compared: BTreeSet<_> = reports.iter().flat_map(|report| report.not_compared.clone()).collect();
     let mut merged = Report {
         run: "merged".into(),
         reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
@@ -97,6 +98,7 @@ fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
         redacted: reports.iter().any(|report| report.redacted),
         notes: reports.iter().flat_map(|report| report.notes.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
         assumes: reports.iter().flat_map(|report| report.assumes.clone()).collect(),
+        not_compared: not_compared.into_iter().collect(),
         merged: Vec::new(),
         ..first
     };

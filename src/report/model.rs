@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use comparator::Rules;
 use jiff::Timestamp;
-use proto::{Cause, CauseKind, DiffKind, Leniency, StructureDiff, Verdict};
+use proto::{Cause, CauseKind, DiffKind, Leniency, NotCompared, StructureDiff, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -87,6 +87,7 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What the verdict takes on trust.
     pub assumes: Vec<String>,
+    pub not_compared: Vec<NotCompared>,
     /// The runs that a merged report stands for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub merged: Vec<Report>,
@@ -128,6 +129,8 @@ pub struct Filters {
     pub leniency: Leniency,
     pub extra_rows: String,
     pub structure: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cutover: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -348,7 +351,9 @@ impl Report {
             ("field order", leniency.ignore_field_order.then(|| "ignored".to_owned())),
             ("time zone", leniency.time_zone.clone()),
             ("extra rows", (self.filters.extra_rows == "ignore").then(|| "ignored".to_owned())),
-            ("structure", (!self.filters.structure).then(|| "not compared".to_owned())),
+            ("structure", (!self.filters.structure).then(|| "left out".to_owned())),
+            ("cutover", self.filters.cutover.then(|| "counters, accounts, grants and settings too".to_owned())),
+            ("not compared", not_compared(&self.not_compared)),
         ];
         let facts = facts.into_iter().chain(lists.map(|(name, list)| (name, Some(list.join(", ")))));
         let merged = self.merged.iter().map(|run| {
@@ -391,4 +396,17 @@ impl TableReport {
     pub fn differing(&self) -> u64 {
         self.missing.saturating_add(self.extra).saturating_add(self.changed)
     }
+}
+
+/// On one line, by the option that adds them.
+pub fn not_compared(all: &[NotCompared]) -> Option<String> {
+    let mut by_option = BTreeMap::<_, Vec<String>>::new();
+    for NotCompared { kind, count, option, .. } in all {
+        let count = count.map(|count| format!(" ({count})")).unwrap_or_default();
+        by_option.entry((option.is_none(), option)).or_default().push(format!("{kind}{count}"));
+    }
+    let part = |((_, option), kinds): ((_, &Option<String>), Vec<String>)| {
+        kinds.join(", ") + &option.as_ref().map(|option| format!(": add {option}")).unwrap_or_default()
+    };
+    by_option.into_iter().map(part).reduce(|all, next| format!("{all}; {next}"))
 }

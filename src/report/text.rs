@@ -64,6 +64,8 @@ fn details(table: &TableReport) -> Vec<String> {
         lines.push(format!("{} {}{}", diff.kind, diff.name, if diff.waived { " (waived)" } else { "" }));
         let sides = [("source", &diff.source), ("target", &diff.target)];
         lines.extend(sides.map(|(side, text)| format!("  {side}: {}", text.as_deref().unwrap_or("(none)"))));
+        let advice = [("breaks", &diff.breaks), ("fix", &diff.fix)];
+        lines.extend(advice.iter().filter_map(|(name, text)| Some(format!("  {name}: {}", text.as_ref()?))));
     }
     for chunk in table.chunks.iter().take(MOST_CHUNKS) {
         lines.push(format!("chunk {} {}: {}", chunk.chunk, chunk.verdict.name(), bounds(chunk)));

@@ -3,6 +3,7 @@
 mod builtin;
 mod cli;
 mod fleet;
+mod inventory;
 mod layout;
 mod link;
 mod mongodb;

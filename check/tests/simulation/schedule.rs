@@ -185,6 +185,7 @@ fn settings(network: &Network, mode: Mode) -> Settings {
         names_must_match: true,
         method: Method::Independent,
         slots: None,
+        cutover: false,
         is_one_of_all: false,
         fence: FenceChoice::Auto,
         scope: Scope::Full,

@@ -46,13 +46,7 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
             if entry.get_str("type").is_ok_and(|kind| kind == "view") {
                 let text = Some(definitions::view(options(&entry)));
                 let is_wanted = request.structure && request.only.is_none();
-                catalog.objects.extend(is_wanted.then_some(Object {
-                    name,
-                    kind: "view",
-                    text,
-                    count: None,
-                    is_rising: false,
-                }));
+                catalog.objects.extend(is_wanted.then(|| Object::new(name, "view", text)));
             } else {
                 collections.push((name, entry));
             }
@@ -124,6 +118,10 @@ async fn table(
     entry: RawDocumentBuf,
     structure: bool,
 ) -> Result<Option<Table>> {
+    if let Some(kind) = entry.get_str("type").ok().filter(|kind| !["collection", "timeseries"].contains(kind)) {
+        let why = format!("rowproof does not know a collection of the type {kind}. Leave it out with --exclude");
+        return Ok(Some(Table { name, unreadable: Some(why), ..Table::default() }));
+    }
     let indexes = match connection.list(&name.database, rawdoc! { "listIndexes": name.table.as_str() }).await {
         Err(failure) if failure.code == Some(NO_SUCH_COLLECTION) => return Ok(None),
         Err(failure) if failure.code == Some(UNAUTHORIZED) => {

@@ -3,11 +3,11 @@
 use super::error::UNAUTHORIZED;
 use super::raw::number;
 use super::server::{Role, Server, is_primary};
-use super::{catalog, dialect::MongoDialect, lease, writer};
-use crate::{CatalogRequest, Database, Dialect, Identity, Lease, Snapshot, Writer};
+use super::{catalog, dialect::MongoDialect, inventory, lease, provisions, writer};
+use crate::{CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, Snapshot, Writer};
 use async_trait::async_trait;
 use mongodb::bson::{RawBsonRef, RawDocumentBuf, rawdoc};
-use proto::{Catalog, ErrorKind, Key, Result, Span, TableName, View};
+use proto::{Catalog, ErrorKind, Key, Provisions, Result, Span, TableName, Tally, View};
 
 #[async_trait]
 impl Database for Server {
@@ -39,6 +39,14 @@ impl Database for Server {
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
         catalog::read(self, request).await
+    }
+
+    async fn census(&self, request: CatalogRequest<'_>, is_wanted: ItemFilter<'_>) -> Result<Vec<Tally>> {
+        inventory::census(self, request, is_wanted).await
+    }
+
+    async fn provisions(&self, request: CatalogRequest<'_>) -> Result<Provisions> {
+        provisions::read(self, request).await
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {

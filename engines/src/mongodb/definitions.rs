@@ -10,14 +10,29 @@ use super::json;
 use super::raw::Element;
 
 /// They say how an index was built, and not what it is.
-const INCIDENTAL: [&str; 4] = ["v", "background", "ns", "name"];
+const INCIDENTAL: [&str; 7] =
+    ["v", "background", "ns", "name", "2dsphereIndexVersion", "textIndexVersion", "originalSpec"];
 const FLAGS: [&str; 4] = ["unique", "sparse", "hidden", "capped"];
 
 pub fn of_collection(options: Option<&RawDocument>, indexes: &[RawDocumentBuf]) -> Vec<Definition> {
     let definition = |kind, name, text: Json| Definition { kind, name, text: text.to_string(), columns: Vec::new() };
+    let series = options.and_then(|options| options.get_document("timeseries").ok());
+    let usual = series.and_then(|series| {
+        let [meta, time] = ["metaField", "timeField"].map(|field| series.get_str(field).ok());
+        json!({ "key": { meta?: 1, time?: 1 } }).as_object().cloned()
+    });
     let options = settings(options).into_iter().map(|(name, mut value)| {
         if let Some(index) = value.as_object_mut().filter(|_| name == "clusteredIndex") {
             index.retain(|name, _| !INCIDENTAL.contains(&name.as_str()));
+        }
+        // Before 6.2 a server rounds a capped collection's size up.
+        if let Some(bytes) = value.as_u64().filter(|_| name == "size") {
+            value = bytes.max(4096).next_multiple_of(256).into();
+        }
+        // How measurements are put in buckets changes no result.
+        if let Some(series) = value.as_object_mut().filter(|_| name == "timeseries") {
+            series.retain(|name, _| !name.starts_with("bucket"));
+            series.sort_keys();
         }
         definition("option", name, value)
     });
@@ -27,9 +42,29 @@ pub fn of_collection(options: Option<&RawDocument>, indexes: &[RawDocumentBuf]) 
         let name = index.get_str("name").ok().filter(|name| *name != "_id_")?;
         let mut spec = settings(Some(index));
         spec.retain(|name, _| !INCIDENTAL.contains(&name.as_str()));
-        Some(definition("index", name.to_owned(), spec.into()))
+        if let Some(projection) = spec.get_mut("wildcardProjection") {
+            *projection = flat_projection(projection);
+        }
+        // Since 6.3 a time-series collection is made with this index.
+        (Some(&spec) != usual.as_ref()).then(|| definition("index", name.to_owned(), spec.into()))
     });
     options.chain(indexes).collect()
+}
+
+/// Old servers store it nested, with booleans, and with the `_id` that is left out by default.
+fn flat_projection(projection: &Json) -> Json {
+    let (mut flat, mut open) = (Map::new(), vec![(String::new(), projection)]);
+    while let Some((path, value)) = open.pop() {
+        match value.as_object() {
+            Some(fields) => open.extend(fields.iter().map(|(name, value)| (format!("{path}.{name}"), value))),
+            None => {
+                drop(flat.insert(path.get(1..).unwrap_or_default().to_owned(), (value != false && value != 0).into()))
+            }
+        }
+    }
+    flat.retain(|path, is_kept| path != "_id" || is_kept == true);
+    flat.sort_keys();
+    flat.into()
 }
 
 /// An entry for each index that the shards in `$indexStats` do not all have alike.
@@ -73,9 +108,18 @@ fn settings(document: Option<&RawDocument>) -> Map<String, Json> {
         if FLAGS.contains(&&*name) {
             value = (value != false && value != 0).into();
         }
+        // That of the server's ICU library.
+        value
+            .as_object_mut()
+            .filter(|_| name == "collation")
+            .into_iter()
+            .for_each(|collation| drop(collation.shift_remove("version")));
         let is_default = match &*name {
             "validationLevel" => value == "strict",
             "validationAction" => value == "error",
+            "max" if document.is_some_and(|options| options.get("capped").is_ok_and(|capped| capped.is_some())) => {
+                value == 0
+            }
             "validator" => value == json!({}),
             "changeStreamPreAndPostImages" => value["enabled"] == false,
             name => FLAGS.contains(&name) && value == false,

@@ -8,9 +8,11 @@ mod definitions;
 mod dialect;
 mod edit;
 mod error;
+mod inventory;
 mod json;
 mod lease;
 mod paths;
+mod provisions;
 mod query;
 mod raw;
 mod reads;
@@ -26,6 +28,7 @@ mod writer;
 use std::sync::Arc;
 
 pub use dialect::MongoDialect;
+pub use inventory::INVENTORY;
 use proto::{ErrorKind, Result};
 use server::{Role, Server};
 

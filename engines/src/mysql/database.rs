@@ -5,11 +5,11 @@ use super::pool::Session;
 use super::repair::{self, MySqlDialect, MySqlWriter};
 use super::server::Server;
 use super::snapshot::{self, MySqlSnapshot};
-use super::{catalog, query, quote, topology};
+use super::{catalog, inventory, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
-use crate::{CatalogRequest, Database, Dialect, Identity, Lease, NoLease, Role, Snapshot, Writer};
+use crate::{CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Snapshot, Writer};
 use async_trait::async_trait;
-use proto::{Catalog, ErrorKind, Key, Result, Span, TableName, View};
+use proto::{Catalog, ErrorKind, Key, Provisions, Result, Span, TableName, Tally, View};
 
 #[async_trait]
 impl Database for Server {
@@ -27,6 +27,14 @@ impl Database for Server {
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
         catalog::read(self, request).await
+    }
+
+    async fn census(&self, request: CatalogRequest<'_>, is_wanted: ItemFilter<'_>) -> Result<Vec<Tally>> {
+        inventory::census(self, request, is_wanted).await
+    }
+
+    async fn provisions(&self, request: CatalogRequest<'_>) -> Result<Provisions> {
+        provisions::read(self, request).await
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {

@@ -10,8 +10,8 @@ pub const GRANTS: &str = "\
 
 -- Both servers. SELECT alone is enough for --method independent; it may be limited to the checked databases.
 GRANT SELECT ON *.* TO `rowproof`@`%`;
--- Both servers: lets the structure check see views and triggers.
-GRANT SHOW VIEW, TRIGGER ON *.* TO `rowproof`@`%`;
+-- Both servers: lets the structure check see views, triggers and events.
+GRANT SHOW VIEW, TRIGGER, EVENT ON *.* TO `rowproof`@`%`;
 -- Both servers: binlog positions and replica status, for the fence.
 GRANT REPLICATION CLIENT ON *.* TO `rowproof`@`%`;
 /*M!100509 GRANT SLAVE MONITOR ON *.* TO `rowproof`@`%` */;

@@ -12,7 +12,10 @@ pub fn from(view: &View, span: &Span, conditions: impl IntoIterator<Item = Strin
 }
 
 pub fn clauses(view: &View, span: &Span, index: Option<&str>, conditions: impl IntoIterator<Item = String>) -> String {
-    let mut sql = format!("FROM {}", quote::table(&view.table.name));
+    let mut sql = match &view.table.query {
+        Some(query) => format!("FROM ({query}) {}", ident(&view.table.name.base().0.table)),
+        None => format!("FROM {}", quote::table(&view.table.name)),
+    };
     if let Some(partition) = &span.partition {
         sql += &format!(" PARTITION ({})", ident(partition));
     }

@@ -6,11 +6,11 @@ use super::repair::PostgresDialect;
 use super::server::Server;
 use super::snapshot::{self, PostgresSnapshot};
 use super::writer::PostgresWriter;
-use super::{catalog, query, quote, topology};
+use super::{catalog, inventory, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit};
-use crate::{CatalogRequest, Database, Dialect, Identity, Lease, NoLease, Role, Slots, Snapshot, Writer};
+use crate::{CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Slots, Snapshot, Writer};
 use async_trait::async_trait;
-use proto::{Catalog, Key, Result, RowHasher, Span, TableName, Value, View};
+use proto::{Catalog, Key, Provisions, Result, RowHasher, Span, TableName, Tally, Value, View};
 use tokio_postgres::SimpleQueryRow;
 
 /// The figures for `--max-load`. MySQL's names are here so that one limit serves both sides of a migration.
@@ -42,6 +42,14 @@ impl Database for Server {
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {
         catalog::read(self, request).await
+    }
+
+    async fn census(&self, request: CatalogRequest<'_>, is_wanted: ItemFilter<'_>) -> Result<Vec<Tally>> {
+        inventory::census(self, request, is_wanted).await
+    }
+
+    async fn provisions(&self, request: CatalogRequest<'_>) -> Result<Provisions> {
+        provisions::read(self, request).await
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>> {

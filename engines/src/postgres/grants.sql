@@ -5,6 +5,7 @@ GRANT pg_read_all_data TO rowproof;
 --   GRANT USAGE ON SCHEMA shop TO rowproof;
 --   GRANT SELECT ON ALL TABLES IN SCHEMA shop TO rowproof;
 --   GRANT SELECT ON ALL SEQUENCES IN SCHEMA shop TO rowproof;
+--   GRANT SELECT ON pg_largeobject TO rowproof;  -- if there are large objects
 -- Before version 14, with pglogical, the first two for the schema pglogical too.
 -- For tables with row-level security:
 ALTER ROLE rowproof BYPASSRLS;

@@ -13,11 +13,13 @@ mod error;
 mod feed;
 mod guard;
 mod horizon;
+mod inventory;
 mod lead;
 mod literal;
 mod part;
 mod pglogical;
 mod pool;
+mod provisions;
 mod query;
 mod quote;
 mod repair;
@@ -32,6 +34,7 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use inventory::INVENTORY;
 use pglogical::Pglogical;
 use proto::Result;
 pub use repair::PostgresDialect;

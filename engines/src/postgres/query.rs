@@ -9,7 +9,10 @@ use crate::sql::list;
 
 /// A table that inherits from this one is checked by itself, and a partition with it.
 pub fn relation(table: &Table) -> String {
-    format!("{}{}", if table.has_partitions { "" } else { "ONLY " }, quote::table(&table.name))
+    match &table.query {
+        Some(query) => format!("({query}) {}", quote::ident(&table.name.table)),
+        None => format!("{}{}", if table.has_partitions { "" } else { "ONLY " }, quote::table(&table.name)),
+    }
 }
 
 /// `FROM … WHERE …` for the span's rows that also meet `conditions`.

@@ -55,12 +55,11 @@ impl PostgresSnapshot {
         let path = if is_foreign { USERS_PATH } else { "" };
         // The first SELECT takes the snapshot. Locking before it keeps that from predating a rewrite, after which
         // the table would look empty. Older servers apply a new time limit only to the next query.
-        let table = quote::table(&view.table.name);
-        self.session
-            .run(&format!(
-                "LOCK TABLE ONLY {table} IN ACCESS SHARE MODE; SET LOCAL statement_timeout = {timeout}; {path}"
-            ))
-            .await?;
+        let lock = match view.table.query {
+            Some(_) => String::new(),
+            None => format!("LOCK TABLE ONLY {} IN ACCESS SHARE MODE; ", quote::table(&view.table.name)),
+        };
+        self.session.run(&format!("{lock}SET LOCAL statement_timeout = {timeout}; {path}")).await?;
         let plan = match view.index {
             _ if view.avoids_indexes => NO_INDEX,
             // The planner would scan the whole table for each large chunk.
@@ -193,6 +192,7 @@ pub fn by_keys<'a>(
     let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
     let in_filter = sql::filter(view).map_or_else(|| "TRUE".into(), |filter| format!("{filter} IS TRUE"));
     let from = query::from(view, &Span::default(), [query::among(view, keys)]);
+    let version = if view.table.query.is_some() { "NULL" } else { version };
     let select = format!("SELECT {}, {in_filter}, {version} {from}", query::selects(&codecs));
     let keep = move |_, row: &SimpleQueryRow| {
         let values = read(&codecs, row)?;

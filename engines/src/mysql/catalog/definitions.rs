@@ -97,6 +97,8 @@ pub fn column(record: &Record, column: &Column, mariadb: bool) -> Definition {
         on_update.map(|now| format!("ON UPDATE {now}")),
         extra.contains("auto_increment").then(|| "AUTO_INCREMENT".to_owned()),
         extra.contains("invisible").then(|| "INVISIBLE".to_owned()),
+        extra.contains("without system versioning").then(|| "WITHOUT SYSTEM VERSIONING".to_owned()),
+        record.optional("SRS_ID").map(|id| format!("SRID {id}")),
     ];
     let text = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
     Definition { columns: vec![column.name.clone()], ..plain("column", &column.name, text) }
@@ -163,8 +165,41 @@ pub fn partitioning(parts: &[Record]) -> Definition {
     plain("partitioning", "", format!("{methods}({})", list(parts.iter().map(part))))
 }
 
-pub fn trigger(record: &Record) -> Definition {
-    let (timing, event) = (record.text("ACTION_TIMING"), record.text("EVENT_MANIPULATION"));
-    let text = format!("{timing} {event} FOR EACH ROW {}", body(record.text("ACTION_STATEMENT")));
-    plain("trigger", record.text("TRIGGER_NAME"), text)
+/// Triggers come in the order in which they fire.
+pub fn add_trigger(definitions: &mut Vec<Definition>, record: &Record, mariadb: bool) {
+    let (name, moment) = (
+        record.text("TRIGGER_NAME"),
+        format!("{} {}", record.text("ACTION_TIMING"), record.text("EVENT_MANIPULATION")),
+    );
+    let text =
+        format!("{moment} FOR EACH ROW {}{}", body(record.text("ACTION_STATEMENT")), under_mode(record, mariadb));
+    definitions.push(plain("trigger", name, text));
+    match definitions.iter_mut().find(|known| known.kind == "trigger order" && known.name == moment) {
+        Some(order) => order.text += &format!("{name}\n"),
+        None => definitions.push(plain("trigger order", &moment, format!("{name}\n"))),
+    }
+}
+
+const USUAL_MODES: [&str; 2] = [
+    "ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION,NO_ZERO_DATE,NO_ZERO_IN_DATE,ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES",
+    "ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION,STRICT_TRANS_TABLES",
+];
+
+/// A line with the `sql_mode` that a stored program runs under, unless that is MySQL's default or, there, MariaDB's.
+pub fn under_mode(record: &Record, mariadb: bool) -> String {
+    let mode = sql_mode(record.text("SQL_MODE"));
+    if USUAL_MODES[..=usize::from(mariadb)].contains(&&*mode) {
+        String::new()
+    } else {
+        format!("\n-- sql_mode='{mode}'")
+    }
+}
+
+/// Sorted, and less the modes that change no result, which MySQL 8 has dropped.
+pub fn sql_mode(modes: &str) -> String {
+    let idle =
+        ["NO_AUTO_CREATE_USER", "NO_FIELD_OPTIONS", "NO_KEY_OPTIONS", "NO_TABLE_OPTIONS", "TRADITIONAL", "ANSI", ""];
+    let mut modes: Vec<&str> = modes.split(',').filter(|mode| !idle.contains(mode)).collect();
+    modes.sort_unstable();
+    modes.join(",")
 }

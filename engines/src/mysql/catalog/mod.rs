@@ -1,11 +1,14 @@
 //! Reads information_schema in bulk: a few queries, however many tables there are.
 
 mod definitions;
+mod meaning;
 mod objects;
+mod programs;
 mod tables;
 
 use std::collections::BTreeMap;
 
+pub use definitions::sql_mode;
 use proto::{Catalog, LEDGER_DATABASE, Result, Table, TableName};
 
 use super::grants::Grants;
@@ -26,20 +29,24 @@ struct Reader<'a> {
     session: Session,
     databases: Vec<String>,
     only: Option<&'a TableName>,
+    definers: Vec<Definer>,
+}
+
+/// The account as which a view or a stored program runs.
+struct Definer {
+    account: String,
+    /// The object or, for a trigger, its table.
+    object: TableName,
+    trigger: Option<String>,
 }
 
 pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalog> {
     let mut session = server.reads.session().await?;
-    let mut databases: Vec<String> = match request.only {
-        Some(name) => vec![name.database.clone()],
-        None => session.records("SHOW DATABASES").await?.iter().map(|record| record.at(0).to_owned()).collect(),
-    };
-    if request.only.is_none() {
-        databases.retain(|name| !SYSTEM.contains(&name.to_lowercase().as_str()) && (request.wants_database)(name));
-    }
-    let mut reader = Reader { server, session, databases, only: request.only };
+    let databases = databases(&mut session, request).await?;
+    let mut reader = Reader { server, session, databases, only: request.only, definers: Vec::new() };
     let folds_case = matches!(server.variable("lower_case_table_names"), "1" | "2");
-    let mut catalog = Catalog { folds_case, language: "MySQL", quote: '`', ..Catalog::default() };
+    let mut catalog =
+        Catalog { folds_case, language: "MySQL", quote: '`', meaning: Some(meaning::of), ..Catalog::default() };
     let mut tables = reader.tables(request.structure).await?;
     reader.note_unlogged(&mut tables).await?;
     let grants = Grants::read(&mut reader.session, None).await?.unwrap_or_default();
@@ -47,9 +54,19 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
     if request.structure {
         reader.constraints(&mut tables).await?;
         reader.objects(&mut catalog, &grants, sees_all).await?;
+        reader.note_lost_definers(&mut tables, &mut catalog).await?;
     }
-    catalog.tables = tables.into_values().collect();
+    catalog.tables = tables.into_values().flat_map(tables::with_history).collect();
     Ok(catalog)
+}
+
+pub async fn databases(session: &mut Session, request: CatalogRequest<'_>) -> Result<Vec<String>> {
+    if let Some(name) = request.only {
+        return Ok(vec![name.database.clone()]);
+    }
+    let is_wanted = |name: &&str| !SYSTEM.contains(&name.to_lowercase().as_str()) && (request.wants_database)(name);
+    let all = session.records("SHOW DATABASES").await?;
+    Ok(all.iter().map(|record| record.at(0)).filter(is_wanted).map(String::from).collect())
 }
 
 impl Reader<'_> {

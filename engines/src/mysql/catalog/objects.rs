@@ -1,14 +1,14 @@
-//! What only the structure check reads: constraints, views and routines.
+//! What only the structure check reads: constraints and views.
 
 use std::collections::{BTreeMap, HashMap};
 
 use proto::{Catalog, Kind, Object, Result, TableName};
 
-use super::definitions::{self, body, expression, spelled_type};
+use super::definitions::{self, expression};
 use super::tables::OF_TABLE;
 use super::{Reader, Tables};
 use crate::mysql::grants::Grants;
-use crate::mysql::quote::{ident, list};
+use crate::mysql::quote::ident;
 use crate::mysql::record::Record;
 
 const OF_CONSTRAINT: [&str; 2] = ["CONSTRAINT_SCHEMA", "TABLE_NAME"];
@@ -40,7 +40,8 @@ impl Reader<'_> {
         };
         for (name, record) in checks {
             let Some(table) = tables.get_mut(&name) else { continue };
-            let text = format!("CHECK ({})", expression(record.text("CHECK_CLAUSE")));
+            let idle = if record.text("ENFORCED") == "NO" { " NOT ENFORCED" } else { "" };
+            let text = format!("CHECK ({}){idle}", expression(record.text("CHECK_CLAUSE")));
             let is_json = |column: &proto::Column| {
                 column.kind == Some(Kind::Json) && text == format!("CHECK (json_valid({}))", ident(&column.name))
             };
@@ -60,6 +61,8 @@ impl Reader<'_> {
                 ("trigger", grants.allow("TRIGGER", database)),
                 ("foreign key", sees_rules),
                 ("check", sees_rules),
+                ("trigger order", grants.allow("TRIGGER", database)),
+                ("event", grants.allow("EVENT", database)),
                 ("function", sees_all),
                 ("procedure", sees_all),
             ];
@@ -70,44 +73,16 @@ impl Reader<'_> {
         }
         for (name, record) in self.select("VIEWS", OF_TABLE).await? {
             let own = format!("{}.", ident(&name.database));
+            let option = Some(record.text("CHECK_OPTION")).filter(|option| *option != "NONE");
+            let option = option.map(|option| format!("WITH {option} CHECK OPTION, ")).unwrap_or_default();
             let text = record.optional("VIEW_DEFINITION").filter(|text| !text.is_empty());
             let text = text.map(|text| {
-                format!("SQL SECURITY {} AS {}", record.text("SECURITY_TYPE"), expression(&text.replace(&own, "")))
+                format!("{option}SQL SECURITY {} AS {}", record.text("SECURITY_TYPE"), text.replace(&own, ""))
             });
-            catalog.objects.push(Object { name, kind: "view", text, count: None, is_rising: false });
+            self.note_definer(&name, &record);
+            catalog.objects.push(Object::new(name, "view", text));
         }
-        let routines = self.select("ROUTINES", ["ROUTINE_SCHEMA", "ROUTINE_NAME"]).await?;
-        let mut parameters: HashMap<(TableName, String), Vec<Record>> = HashMap::new();
-        if !routines.is_empty() {
-            for (name, record) in self.select("PARAMETERS", ["SPECIFIC_SCHEMA", "SPECIFIC_NAME"]).await? {
-                parameters.entry((name, record.text("ROUTINE_TYPE").to_owned())).or_default().push(record);
-            }
-        }
-        for (name, record) in routines {
-            let routine = record.text("ROUTINE_TYPE");
-            let mut parameters = parameters.remove(&(name.clone(), routine.to_owned())).unwrap_or_default();
-            parameters.sort_by_key(|parameter| parameter.number::<u32>("ORDINAL_POSITION"));
-            let parameter = |parameter: &Record| {
-                let (mode, name) =
-                    (parameter.text("PARAMETER_MODE"), parameter.optional("PARAMETER_NAME").unwrap_or("RETURNS"));
-                format!("{mode} {name} {}", spelled_type(parameter.text("DTD_IDENTIFIER"))).trim().to_owned()
-            };
-            let text = record.optional("ROUTINE_DEFINITION").map(|text| {
-                format!(
-                    "({}) SQL SECURITY {} {}",
-                    list(parameters.iter().map(parameter)),
-                    record.text("SECURITY_TYPE"),
-                    body(text)
-                )
-            });
-            catalog.objects.push(Object {
-                name,
-                kind: if routine == "FUNCTION" { "function" } else { "procedure" },
-                text,
-                count: None,
-                is_rising: false,
-            });
-        }
-        Ok(())
+        self.routines(catalog).await?;
+        self.events(catalog).await
     }
 }

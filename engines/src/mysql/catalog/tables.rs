@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use proto::{Column, Counter, DiffKind, Index, IndexPart, Kind, Result, Table, TableName, Trigger};
+use proto::{Column, Counter, DiffKind, Index, IndexPart, Kind, Result, Table, TableName, Trigger, Withheld};
 
 use super::definitions::{self, expression};
-use super::{Reader, Tables};
+use super::{Definer, Reader, Tables};
 use crate::mysql::column::Base;
 use crate::mysql::digest;
 use crate::mysql::quote;
@@ -32,11 +32,15 @@ impl Reader<'_> {
         self.columns(&mut tables, &next_ids).await?;
         self.indexes(&mut tables).await?;
         self.partitions(&mut tables).await?;
-        for (name, record) in self.select("TRIGGERS", ["EVENT_OBJECT_SCHEMA", "EVENT_OBJECT_TABLE"]).await? {
+        let mut triggers = self.select("TRIGGERS", ["EVENT_OBJECT_SCHEMA", "EVENT_OBJECT_TABLE"]).await?;
+        triggers.sort_by_key(|(_, record)| record.number::<u32>("ACTION_ORDER"));
+        for (name, record) in triggers {
             if let Some(table) = tables.get_mut(&name) {
                 table.triggers.push(record.text("TRIGGER_NAME").to_owned());
                 table.effects.push(trigger(&record));
-                table.definitions.push(definitions::trigger(&record));
+                definitions::add_trigger(&mut table.definitions, &record, self.server.is_mariadb());
+                let (account, trigger) = (record.text("DEFINER").into(), Some(record.text("TRIGGER_NAME").into()));
+                self.definers.push(Definer { account, object: name, trigger });
             }
         }
         note_merged(&mut tables);
@@ -72,6 +76,10 @@ impl Reader<'_> {
                     limit: None,
                 });
             }
+            if record.text("GENERATION_EXPRESSION") == "ROW END" {
+                table.query = Some(column.name.clone());
+            }
+            column.base.extend(record.text("GENERATION_EXPRESSION").starts_with("ROW ").then_some(PERIOD));
             table.definitions.push(definitions::column(&record, &column, self.server.is_mariadb()));
             table.columns.push(column);
         }
@@ -156,8 +164,36 @@ fn note_merged(tables: &mut Tables) {
     }
 }
 
+/// In `Column::base`, for the columns that say when a version was current.
+const PERIOD: &str = "period";
+/// The ends of a current row: before and since MariaDB 11.5, and where transactions stand for times.
+const FOR_EVER: &str = "'2038-01-19 03:14:07.999999', '2106-02-07 06:28:15.999999', '18446744073709551615'";
+
+/// The table, and its history if it has one. Until here, its `query` is the name of the column that ends a version. The
+/// times are left out, as a copy that is loaded has its own.
+pub fn with_history(mut table: Table) -> Vec<Table> {
+    let Some(end) = table.query.take() else { return vec![table] };
+    let columns: Vec<Column> = table.columns.iter().filter(|column| column.base != PERIOD).cloned().collect();
+    let (names, from) = (quote::list(columns.iter().map(|column| ident(&column.name))), quote::table(&table.name));
+    let is_past = format!("CONCAT({}) NOT IN ({FOR_EVER})", ident(&end));
+    let history = Table {
+        name: table.name.annex(TableName::HISTORY),
+        query: Some(format!("SELECT {names} FROM {from} FOR SYSTEM_TIME ALL WHERE {is_past}")),
+        withheld: Withheld::all("no statement writes a row's history"),
+        unlogged: true,
+        lacks_snapshots: table.lacks_snapshots,
+        unreadable: table.unreadable.clone(),
+        identity: table.identity.clone(),
+        row_bytes: table.row_bytes,
+        columns,
+        ..Table::default()
+    };
+    vec![table, history]
+}
+
 fn table(name: TableName, record: &Record) -> Table {
-    let engine = record.text("ENGINE");
+    let (engine, is_versioned) = (record.text("ENGINE"), record.text("TABLE_TYPE") == "SYSTEM VERSIONED");
+    let versioning = is_versioned.then(|| definitions::plain("versioning", "", "WITH SYSTEM VERSIONING".into()));
     Table {
         owner: TOOLS.iter().find(|(database, _)| *database == name.database).map(|(_, tool)| (*tool).to_owned()),
         name,
@@ -168,7 +204,8 @@ fn table(name: TableName, record: &Record) -> Table {
         unlogged: matches!(record.text("TABLE_TYPE"), "SYSTEM VERSIONED" | "SEQUENCE")
             || BORROWERS.iter().any(|name| name.eq_ignore_ascii_case(engine)),
         identity: record.text("CREATE_TIME").to_owned(),
-        definitions: vec![definitions::plain("engine", "", engine.to_owned())],
+        definitions: [definitions::plain("engine", "", engine.to_owned())].into_iter().chain(versioning).collect(),
+        query: is_versioned.then(|| "row_end".into()),
         ..Table::default()
     }
 }

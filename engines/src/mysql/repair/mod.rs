@@ -25,6 +25,10 @@ impl Dialect for MySqlDialect {
         format!("SELECT * {}{order}", query::clauses(view, span, None, query::filter(view)))
     }
 
+    fn restart(&self, table: &proto::TableName, _: &proto::Counter, next: i128) -> Option<String> {
+        Some(format!("ALTER TABLE {} AUTO_INCREMENT = {next}", super::quote::table(table)))
+    }
+
     fn closed_end(&self) -> End {
         End::Upper
     }

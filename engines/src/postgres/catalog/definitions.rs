@@ -7,7 +7,7 @@ use crate::postgres::quote::{self, ident};
 
 /// Each gives a table's OID, a name, a text and the numbers of the columns involved, for the tables in `{}`. What a
 /// partition has from its parent is left out.
-const PARTS: [(&str, &str); 12] = [
+const PARTS: [(&str, &str); 14] = [
     (
         "column",
         "SELECT a.attrelid, a.attname, concat_ws(' ', format_type(a.atttypid, a.atttypmod), \
@@ -49,7 +49,24 @@ const PARTS: [(&str, &str); 12] = [
          FROM pg_trigger t WHERE t.tgrelid IN ({}) AND NOT t.tgisinternal \
            AND NOT EXISTS (SELECT 1 FROM pg_depend d WHERE d.classid = t.tableoid AND d.objid = t.oid AND d.deptype = 'P')",
     ),
-    ("rule", "SELECT ev_class, rulename, pg_get_ruledef(oid), NULL FROM pg_rewrite WHERE ev_class IN ({})"),
+    (
+        // A partition's copy of its parent's trigger can be turned off by itself.
+        "trigger",
+        "SELECT t.tgrelid, t.tgname, CASE t.tgenabled WHEN 'D' THEN 'DISABLED' WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' \
+           ELSE 'ENABLED' END, NULL \
+         FROM pg_trigger t JOIN pg_depend d ON d.classid = t.tableoid AND d.objid = t.oid AND d.deptype = 'P' \
+         JOIN pg_trigger p ON p.oid = d.refobjid AND p.tgenabled <> t.tgenabled \
+         WHERE t.tgrelid IN ({}) AND t.tgconstraint = 0",
+    ),
+    (
+        "enforcement",
+        "SELECT DISTINCT tgrelid, '', 'the triggers of its foreign keys or deferrable constraints are disabled', NULL \
+         FROM pg_trigger WHERE tgrelid IN ({}) AND tgisinternal AND tgconstraint <> 0 AND tgenabled IN ('D', 'R')",
+    ),
+    (
+        "rule",
+        "SELECT ev_class, rulename, concat(pg_get_ruledef(oid), ' ' || nullif(ev_enabled::text, 'O')), NULL FROM pg_rewrite WHERE ev_class IN ({})",
+    ),
     (
         "policy",
         "SELECT polrelid, polname, concat_ws(' ', CASE WHEN NOT polpermissive THEN 'RESTRICTIVE' END, 'FOR', polcmd, 'TO', \

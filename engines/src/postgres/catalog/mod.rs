@@ -3,6 +3,7 @@
 mod columns;
 mod definitions;
 mod indexes;
+mod large_objects;
 mod objects;
 mod publications;
 mod reader;
@@ -14,6 +15,7 @@ use proto::{Catalog, Result, Table};
 use reader::Reader;
 pub use spelling::Spelling;
 
+use super::pool::Session;
 use super::quote;
 use super::server::Server;
 use crate::CatalogRequest;
@@ -23,11 +25,15 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
     let mut reader = Reader { server, session: server.pool.session().await?, schemas: String::new() };
     // Before version 12 the functions that print definitions differ too much from those of today.
     let knows_definitions = server.version() >= 12;
-    let mut catalog =
-        Catalog { language: if knows_definitions { "PostgreSQL" } else { "" }, quote: '"', ..Catalog::default() };
+    let mut catalog = Catalog {
+        language: if knows_definitions { "PostgreSQL" } else { "" },
+        quote: '"',
+        name_bytes: Some(tables::NAME_BYTES),
+        ..Catalog::default()
+    };
     let schemas = match request.only {
         Some(name) => vec![name.database.clone()],
-        None => reader.schemas().await?.into_iter().filter(|name| (request.wants_database)(name)).collect(),
+        None => schemas(&mut reader.session, request).await?,
     };
     reader.schemas = list(schemas.iter().map(|name| quote::text(name)).chain(["NULL".into()]));
     let mut tables = reader.tables(request.only).await?;
@@ -35,6 +41,7 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
         reader.columns(&mut tables).await?;
         reader.indexes(&mut tables).await?;
         reader.triggers(&mut tables).await?;
+        reader.heirs(&mut tables).await?;
         reader.publications(&mut tables).await?;
     }
     let free_sequences =
@@ -49,17 +56,21 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
     let is_wanted =
         |table: &Table| request.only.map_or(schemas.contains(&table.name.database), |name| *name == table.name);
     catalog.tables = tables.into_values().map(|entry| entry.table).filter(is_wanted).collect();
+    if knows_definitions {
+        let of_objects = reader.large_objects(&catalog.tables, request.only).await?;
+        catalog.tables.extend(of_objects);
+    }
     Ok(catalog)
 }
 
-impl Reader<'_> {
-    async fn schemas(&mut self) -> Result<Vec<String>> {
-        // What came with the server has a lower OID, openGauss's many schemas too. 2200 is `public`, by any name.
-        let sql = "SELECT nspname FROM pg_namespace WHERE (oid >= 16384 OR oid = 2200 OR nspname = 'public') \
-                   AND nspname !~ '^pg_' AND nspname <> 'information_schema'";
-        Ok(self.rows::<1>(sql).await?.into_iter().flatten().collect())
-    }
+pub async fn schemas(session: &mut Session, request: CatalogRequest<'_>) -> Result<Vec<String>> {
+    // What came with the server has a lower OID, openGauss's many schemas too. 2200 is `public`, by any name.
+    let sql = "SELECT nspname FROM pg_namespace WHERE (oid >= 16384 OR oid = 2200 OR nspname = 'public') \
+               AND nspname !~ '^pg_' AND nspname <> 'information_schema'";
+    Ok(session.rows::<1>(sql).await?.into_iter().flatten().filter(|name| (request.wants_database)(name)).collect())
+}
 
+impl Reader<'_> {
     /// The session's search path makes the server print every schema's name.
     async fn rows<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
         self.session.rows(sql).await

@@ -1,4 +1,4 @@
-//! What has a definition and no rows to check: views, routines and types.
+//! What has a definition and no rows to check: views, routines, types and the like.
 
 use proto::{Object, Result, TableName};
 
@@ -6,27 +6,75 @@ use super::definitions::unplaced;
 use super::reader::Reader;
 
 /// Each gives an object's catalog, OID, schema's OID, name and text.
-const OBJECTS: [(&str, &str); 6] = [
+const OBJECTS: [(&str, &str); 13] = [
     (
         "view",
         "SELECT tableoid, oid, relnamespace, relname::text, \
-           concat('WITH (' || array_to_string(reloptions, ', ') || ') ', pg_get_viewdef(oid)) FROM pg_class WHERE relkind = 'v'",
+           concat('WITH (' || (SELECT string_agg(o, ', ' ORDER BY o COLLATE \"C\") FROM unnest(reloptions) o) || ') ', \
+           pg_get_viewdef(oid)) FROM pg_class WHERE relkind = 'v'",
     ),
     (
         "materialized view",
         "SELECT tableoid, oid, relnamespace, relname::text, pg_get_viewdef(oid) FROM pg_class WHERE relkind = 'm'",
     ),
     (
+        "contents",
+        "SELECT tableoid, oid, relnamespace, relname::text, 'it is not populated. Run REFRESH MATERIALIZED VIEW' \
+         FROM pg_class WHERE relkind = 'm' AND NOT relispopulated",
+    ),
+    (
+        "index",
+        "SELECT c.tableoid, c.oid, c.relnamespace, c.relname::text, string_agg(d, '; ' ORDER BY d COLLATE \"C\") \
+         FROM pg_class c JOIN pg_index i ON i.indrelid = c.oid, pg_get_indexdef(i.indexrelid) d WHERE c.relkind = 'm' GROUP BY 1, 2, 3, 4",
+    ),
+    (
+        "trigger",
+        "SELECT c.tableoid, c.oid, c.relnamespace, c.relname::text, string_agg(d, '; ' ORDER BY d COLLATE \"C\") \
+         FROM pg_class c JOIN (SELECT tgrelid, pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal) t(rel, d) ON t.rel = c.oid \
+         WHERE c.relkind IN ('v', 'f') GROUP BY 1, 2, 3, 4",
+    ),
+    (
+        // What a rule says is printed differently by each version.
+        "rule",
+        "SELECT c.tableoid, c.oid, c.relnamespace, c.relname::text, \
+           string_agg(concat_ws(' ', rulename, ev_type, is_instead), '; ' ORDER BY rulename) \
+         FROM pg_class c JOIN pg_rewrite ON ev_class = c.oid AND rulename <> '_RETURN' WHERE c.relkind = 'v' GROUP BY 1, 2, 3, 4",
+    ),
+    (
+        // The locale's column has had three names.
+        "collation",
+        "SELECT tableoid, oid, collnamespace, collname::text, concat_ws(' ', collprovider, collisdeterministic, \
+           coalesce(j ->> 'colllocale', j ->> 'colliculocale', j ->> 'collcollate'), j ->> 'collicurules') \
+         FROM pg_collation c, to_jsonb(c) j",
+    ),
+    (
+        "operator",
+        "SELECT tableoid, oid, oprnamespace, concat(oprname, '(', replace(concat(oprleft::regtype, ', ', oprright::regtype), '\"', ''), ')'), \
+           oprcode::text FROM pg_operator",
+    ),
+    (
+        "text search",
+        "SELECT tableoid, oid, dictnamespace, dictname || ' dictionary', \
+           concat_ws(' ', (SELECT tmplname FROM pg_ts_template t WHERE t.oid = dicttemplate), dictinitoption) FROM pg_ts_dict \
+         UNION ALL SELECT tableoid, oid, cfgnamespace, cfgname || ' configuration', \
+           (SELECT string_agg(maptokentype || ' ' || mapdict::regdictionary, ', ' ORDER BY maptokentype, mapseqno) \
+            FROM pg_ts_config_map WHERE mapcfg = c.oid) FROM pg_ts_config c",
+    ),
+    (
         "foreign table",
         "SELECT c.tableoid, c.oid, c.relnamespace, c.relname::text, \
            (SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum) \
             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) \
+           || (SELECT concat(' SERVER ', srvname, ' ', (SELECT string_agg(o, ', ' ORDER BY o COLLATE \"C\") FROM unnest(ftoptions) o \
+               WHERE o !~* 'pass|secret|key|token|^program')) \
+               FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver WHERE ftrelid = c.oid) \
          FROM pg_class c WHERE c.relkind = 'f'",
     ),
     (
         "function",
         "SELECT tableoid, oid, pronamespace, proname || '(' || replace(oidvectortypes(proargtypes), '\"', '') || ')', \
-           CASE WHEN prokind = 'a' THEN 'AGGREGATE' ELSE pg_get_functiondef(oid) END FROM pg_proc WHERE prokind <> 'p'",
+           CASE WHEN prokind = 'a' THEN (SELECT concat_ws(' ', 'AGGREGATE', aggkind, aggtransfn, aggfinalfn, aggcombinefn, \
+             format_type(aggtranstype, NULL), quote_literal(agginitval)) FROM pg_aggregate WHERE aggfnoid = pg_proc.oid) ELSE pg_get_functiondef(oid) END FROM pg_proc WHERE prokind <> 'p'",
     ),
     (
         "procedure",
@@ -75,7 +123,7 @@ impl Reader<'_> {
                     _ if text.contains("\nAS $") => text,
                     _ => spelling.of_expression(&text),
                 };
-                objects.push(Object { name, kind, text: Some(text), count: None, is_rising: false });
+                objects.push(Object::new(name, kind, Some(text)));
             }
         }
         Ok(objects)

@@ -62,13 +62,9 @@ impl Reader<'_> {
                 // A standby's sequences follow the source's, a little behind or ahead.
                 let count = (!self.server.is_standby()).then_some(next * sequence.step.signum());
                 let (name, text) = (sequence.name.clone(), Some(sequence.text.clone()));
-                objects.extend(is_free.then_some(Object {
-                    name,
-                    kind: "sequence",
-                    text,
-                    count,
-                    is_rising: sequence.most.is_some(),
-                }));
+                let object =
+                    Object { count, is_rising: sequence.most.is_some(), ..Object::new(name, "sequence", text) };
+                objects.extend(is_free.then_some(object));
             }
         }
         Ok(objects)

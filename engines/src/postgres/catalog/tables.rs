@@ -10,6 +10,7 @@ use crate::postgres::quote;
 use crate::postgres::stamp::STAMP;
 use crate::sql;
 
+pub const NAME_BYTES: usize = 63;
 const PAGE_BYTES: u64 = 8192;
 /// The bits of `tgtype`.
 const BEFORE: u32 = 2;
@@ -91,6 +92,7 @@ impl Reader<'_> {
                 has_partitions: kind == "p",
                 has_side_effects: is_true(&has_rules),
                 lacks_xor: true,
+                name_bytes: Some(NAME_BYTES),
                 unlogged: persistence != "p" || kind == "f",
                 identity: format!("{oid} {file}"),
                 unreadable,
@@ -104,6 +106,21 @@ impl Reader<'_> {
             tables.entry(oid).and_modify(|entry| entry.root = root);
         }
         Ok(tables)
+    }
+
+    pub async fn heirs(&mut self, tables: &mut Tables) -> Result<()> {
+        let sql = format!(
+            "WITH RECURSIVE line(top, oid) AS ( \
+               SELECT inhparent, inhrelid FROM pg_inherits JOIN pg_class p ON p.oid = inhparent AND p.relkind = 'r' \
+               WHERE inhparent IN ({}) UNION SELECT top, inhrelid FROM line JOIN pg_inherits ON inhparent = line.oid) \
+             SELECT top, n.nspname, c.relname FROM line JOIN pg_class c ON c.oid = line.oid \
+             JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind = 'r' AND c.relpersistence <> 't' ORDER BY c.oid",
+            oids(tables.keys())
+        );
+        for [oid, schema, name] in self.rows(&sql).await? {
+            tables.entry(oid).and_modify(|entry| entry.table.heirs.push(TableName::new(schema, name)));
+        }
+        Ok(())
     }
 
     pub async fn triggers(&mut self, tables: &mut Tables) -> Result<()> {

@@ -172,6 +172,23 @@ impl Server {
         assert!(self.launch(options).await, "{:?} did not start again:\n{}", self.flavor, self.log());
     }
 
+    /// What MySQL's own `mysqldump` makes of a database, with its routines and events.
+    pub async fn dump(&self, database: &str) -> String {
+        let mut dump = tokio::process::Command::new(self.flavor.server_program().with_file_name("mysqldump"));
+        dump.args([
+            "--no-defaults",
+            "--user=root",
+            "--routines",
+            "--events",
+            "--set-gtid-purged=OFF",
+            "--databases",
+            database,
+        ]);
+        let output = dump.arg("--socket").arg(self.socket()).output().await.expect("running mysqldump");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).expect("UTF-8")
+    }
+
     /// SIGSTOP: connections stay open and nothing answers.
     pub fn freeze(&self) {
         self.with_process(|process| process.signal("STOP"));

@@ -1,0 +1,37 @@
+//! Tables that inherit. Each is checked for its own rows where both sides have it and it is selected. Otherwise its
+//! rows would go unread, or be missed where the other side keeps them, so they are read through the parent.
+
+use std::collections::HashSet;
+
+use proto::{DiffKind, Table, TableName, Withheld};
+
+use crate::{Selection, Subject};
+
+/// With `keeps_extra`, a child that only the target has is still a table too many.
+pub fn fold(selection: &Selection, subjects: &mut Vec<Subject>, keeps_extra: bool) {
+    let ours = || subjects.iter().filter(|subject| subject.source.is_some());
+    let on_source: HashSet<TableName> = ours().map(|subject| subject.name.clone()).collect();
+    let on_target: HashSet<TableName> = ours().map(|subject| subject.target_name.clone()).collect();
+    let mut folded = HashSet::new();
+    for subject in subjects.iter_mut() {
+        let Some((source, target)) = subject.source.as_ref().zip(subject.target.as_ref()) else { continue };
+        let has_stray = |table: &Table, checked: &HashSet<TableName>| {
+            table.heirs.iter().any(|heir| !checked.contains(heir) && !selection.excludes(heir))
+        };
+        if has_stray(source, &on_source) || has_stray(target, &on_target) {
+            folded.extend(target.heirs.clone());
+            read_with_heirs(subject);
+        }
+    }
+    subjects.retain(|subject| keeps_extra || subject.source.is_some() || !folded.contains(&subject.target_name));
+}
+
+pub fn read_with_heirs(subject: &mut Subject) {
+    subject.has_heirs = true;
+    for table in subject.source.iter_mut().chain(&mut subject.target).filter(|table| !table.heirs.is_empty()) {
+        // The log names a row by its own table.
+        (table.has_partitions, table.unlogged) = (true, true);
+        let why = "its rows lie in tables that inherit from it, and nothing tells which is to get one";
+        table.withheld = Withheld { kinds: DiffKind::ALL.into(), why: why.into(), ..table.withheld.clone() };
+    }
+}

@@ -1,0 +1,27 @@
+-- A schema for PostgreSQL 13, which the tests dump and load into a later server.
+CREATE SCHEMA c;
+SET search_path = c;
+CREATE TYPE mood AS ENUM ('up', 'down');
+CREATE DOMAIN positive AS int CHECK (VALUE > 0);
+CREATE TABLE t (id int PRIMARY KEY, n positive, name text NOT NULL DEFAULT 'x', at timestamptz DEFAULT current_timestamp, m mood);
+CREATE TABLE u (id serial PRIMARY KEY, t_id int REFERENCES t, note text CHECK (trim(note) <> ''));
+CREATE TABLE p (id int PRIMARY KEY, t_id int REFERENCES t) PARTITION BY RANGE (id);
+CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10);
+CREATE INDEX lowered ON t (lower(name)) WHERE n > 1;
+CREATE FUNCTION twice(n int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 2 * n';
+CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+CREATE PROCEDURE tidy(most int) LANGUAGE sql AS 'DELETE FROM c.u WHERE id > most';
+CREATE AGGREGATE total(int) (SFUNC = int4pl, STYPE = int, INITCOND = '0');
+CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp();
+CREATE TRIGGER stamp AFTER INSERT ON p FOR EACH ROW EXECUTE FUNCTION stamp();
+CREATE RULE kept AS ON DELETE TO u WHERE old.id = 1 DO INSTEAD NOTHING;
+CREATE POLICY own ON u USING (note = current_user);
+CREATE VIEW v1 AS SELECT id, n FROM t WHERE n > 1 AND (name = 'a' OR name LIKE 'b%');
+CREATE VIEW v2 AS SELECT t.id, count(u.id) AS c, string_agg(u.note, ',' ORDER BY u.id) AS s FROM t LEFT JOIN u ON u.t_id = t.id GROUP BY t.id;
+CREATE VIEW v3 AS WITH w AS (SELECT id, rank() OVER (ORDER BY n) AS r FROM t) SELECT id FROM w WHERE r < 3 UNION SELECT id FROM u;
+CREATE VIEW v4 AS SELECT substring(name FROM 2 FOR 3) AS a, trim(BOTH 'x' FROM name) AS b, position('a' IN name) AS c, at AT TIME ZONE 'UTC' AS d, date_part('day', at) AS e, twice(id) AS f FROM t;
+CREATE VIEW v5 AS SELECT id FROM t WHERE EXISTS (SELECT FROM u WHERE u.t_id = t.id) AND id IN (1, 2);
+CREATE MATERIALIZED VIEW sums AS SELECT n, count(*) AS c FROM t GROUP BY n;
+CREATE UNIQUE INDEX sums_n ON sums (n);
+INSERT INTO t (id) VALUES (1);
+SELECT lo_from_bytea(70001, 'contract');
