@@ -89,7 +89,7 @@ impl Address {
         url.set_password(None).map_err(|()| bad(&"names no host"))?;
         let (hosts, mut parameters) = (hosts.map(String::from), BTreeMap::new());
         if matches!(engine, Engine::Postgres | Engine::OpenGauss) {
-            return Self { side, engine, url, hosts, password, parameters, conninfo: None }.as_libpq_reads_it();
+            return Self { side, engine, url, hosts, password, parameters, conninfo: None }.with_libpq_settings();
         }
         for (key, value) in url.query_pairs() {
             let key = key.to_lowercase().replace('_', "-");
@@ -112,7 +112,7 @@ impl Address {
         Ok(Self { side, engine, url, hosts, password, parameters, conninfo: None })
     }
 
-    fn as_libpq_reads_it(mut self) -> Result<Self> {
+    fn with_libpq_settings(mut self) -> Result<Self> {
         let [hosts, ports] = libpq::hosts_and_ports(self.hosts()).unwrap_or_default();
         let (user, database) = (self.user(), self.database().unwrap_or_default());
         let given = [("host", decoded(&hosts)), ("port", ports), ("user", user), ("dbname", database)];

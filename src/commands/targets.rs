@@ -79,11 +79,11 @@ impl Targets {
     }
 }
 
-/// A fleet for each source among the targets, with each target's place in `targets` and in the fleet.
-pub fn fleets(
-    targets: &[(&Target, Arc<dyn Observer>)],
-    stored: Option<&Arc<StoredRun>>,
-) -> Vec<(Arc<Fleet>, Vec<(usize, Member)>)> {
+/// With each target's place among all targets, and in the fleet.
+type Manned = (Arc<Fleet>, Vec<(usize, Member)>);
+
+/// A fleet for each source among the targets.
+pub fn fleets(targets: &[(&Target, Arc<dyn Observer>)], stored: Option<&Arc<StoredRun>>) -> Vec<Manned> {
     let mut by_source = BTreeMap::<String, Vec<usize>>::new();
     for (at, (target, _)) in targets.iter().enumerate() {
         by_source.entry(target.settings.source.to_string()).or_default().push(at);

@@ -42,7 +42,8 @@ pub fn hosts_and_ports(list: &str) -> Option<[String; 2]> {
         if !port.is_empty() {
             port.parse::<u16>().ok()?;
         }
-        (hosts.push(host), ports.push(port));
+        hosts.push(host);
+        ports.push(port);
     }
     Some([hosts.join(","), ports.join(",")])
 }

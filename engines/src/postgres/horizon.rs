@@ -9,8 +9,10 @@ use futures_util::future::select_ok;
 use proto::lock;
 use tokio::sync::watch::{Receiver, Sender, channel};
 
-/// By the server's id.
-static READERS: Mutex<Vec<(String, Sender<u64>, Receiver<u64>)>> = Mutex::new(Vec::new());
+/// The server's id, and the other ends of a `Horizon`.
+type Reader = (String, Sender<u64>, Receiver<u64>);
+
+static READERS: Mutex<Vec<Reader>> = Mutex::new(Vec::new());
 
 /// A reader's side. It counts until it is dropped.
 pub struct Horizon {

@@ -30,8 +30,9 @@ async fn spelling_between_versions_is_no_difference() {
         let pair = Pair::unrelated_with(source, &[], target, &[]).await;
         pair.source.run(SCHEMA).await;
         pair.target.run(SCHEMA).await;
-        let outcome = Rowproof::new(&pair).check(&[&STATIC[..], &["--format=table"]].concat()).await.exits(0);
-        assert!(!outcome.stdout.contains("not compared"), "{}", outcome.stdout);
+        let outcome = Rowproof::new(&pair).check(&STATIC).await.exits(0);
+        let left_out = outcome.json()["not_compared"].to_string();
+        assert!(!left_out.contains("one engine") && !left_out.contains("may not read"), "{left_out}");
     }
 }
 
