@@ -17,7 +17,8 @@ const ITEMS: &str = Provision::ITEMS;
 const PLACE: &str = Provision::PLACE;
 /// Those that every version has.
 const PRIVILEGES: &str = "SELECT,INSERT,UPDATE,DELETE,CREATE,DROP,REFERENCES,INDEX,ALTER,CREATE TEMPORARY TABLES,\
-    LOCK TABLES,EXECUTE,CREATE VIEW,SHOW VIEW,CREATE ROUTINE,ALTER ROUTINE,EVENT,TRIGGER,FILE,PROCESS,RELOAD,SUPER,CREATE USER";
+    LOCK TABLES,EXECUTE,CREATE VIEW,SHOW VIEW,CREATE ROUTINE,ALTER ROUTINE,EVENT,TRIGGER,FILE,PROCESS,RELOAD,SUPER,CREATE USER,\
+    REPLICATION SLAVE,REPLICATION CLIENT,SHOW DATABASES,SHUTDOWN,CREATE TABLESPACE";
 const SETTINGS: &str = "time_zone sql_mode character_set_server collation_server lower_case_table_names transaction_isolation \
     explicit_defaults_for_timestamp auto_increment_increment auto_increment_offset group_concat_max_len \
     div_precision_increment default_week_format lc_time_names block_encryption_mode foreign_key_checks unique_checks \
@@ -60,6 +61,11 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Provis
 
 fn is_the_servers(user: &str) -> bool {
     user.starts_with("mysql.") || ["mariadb.sys", "rdsadmin", "PUBLIC"].contains(&user)
+}
+
+/// `quote::text` may give hexadecimal, which `REQUIRE` does not take.
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
 /// A role of MariaDB's has no host.
@@ -188,22 +194,33 @@ impl Reader<'_> {
 
     fn account(&mut self, record: &Record) {
         let (name, is_role) = (account(record.text("User"), record.text("Host")), record.text("is_role") == "Y");
-        let create = if is_role {
-            format!("CREATE ROLE {name}")
-        } else {
-            format!("CREATE USER {name} IDENTIFIED BY '<its password>'")
+        let of_certificate = [("SUBJECT", "x509_subject"), ("ISSUER", "x509_issuer"), ("CIPHER", "ssl_cipher")];
+        let of_certificate = of_certificate.into_iter().filter(|(_, column)| !record.text(column).is_empty());
+        let of_certificate: Vec<_> =
+            of_certificate.map(|(word, column)| format!("{word} {}", literal(record.text(column)))).collect();
+        let tls = record.optional("ssl_type").map(|kind| match kind {
+            "" => "REQUIRE NONE".to_owned(),
+            "ANY" => "REQUIRE SSL".to_owned(),
+            _ if of_certificate.is_empty() => "REQUIRE X509".to_owned(),
+            _ => format!("REQUIRE {}", of_certificate.join(" AND ")),
+        });
+        let (tls, is_locked) = (tls.as_deref(), record.text("account_locked") == "Y");
+        let lock = record.optional("account_locked").map(|_| if is_locked { "ACCOUNT LOCK" } else { "ACCOUNT UNLOCK" });
+        // With no quotes, so that the statement cannot run until the password is put in.
+        let anew = "IDENTIFIED BY <its password>";
+        let expiry = record.optional("password_expired").map(|flag| if flag == "Y" { "PASSWORD EXPIRE" } else { anew });
+        // To MySQL, a role is a locked account with an empty, expired password.
+        let create = match is_role
+            || (is_locked && expiry != Some(anew) && record.text("authentication_string").is_empty())
+        {
+            true => format!("CREATE ROLE {name}"),
+            false => {
+                let limits = [tls, expiry.filter(|expiry| *expiry != anew), lock.filter(|_| is_locked)];
+                limits.into_iter().flatten().fold(format!("CREATE USER {name} {anew}"), |all, limit| all + " " + limit)
+            }
         };
         let breaks = "it cannot log in, and what it has defined cannot run";
         self.all.push(Provision { breaks, ..Provision::new(Provision::ACCOUNT, &name, "exists", create) });
-        let tls = record.optional("ssl_type").map(|kind| match kind {
-            "" => "REQUIRE NONE",
-            "ANY" => "REQUIRE SSL",
-            _ => "REQUIRE X509",
-        });
-        let lock =
-            record.optional("account_locked").map(|flag| if flag == "Y" { "ACCOUNT LOCK" } else { "ACCOUNT UNLOCK" });
-        let anew = "IDENTIFIED BY '<its password>'";
-        let expiry = record.optional("password_expired").map(|flag| if flag == "Y" { "PASSWORD EXPIRE" } else { anew });
         // Any other plugin salts its hash.
         let hash =
             record.optional("authentication_string").filter(|_| record.text("plugin") == "mysql_native_password");
@@ -233,7 +250,10 @@ impl Reader<'_> {
                     .unwrap_or_default();
                 let (user, host) = grantee.rsplit_once("'@'").unwrap_or((grantee, ""));
                 let (database, privilege) = (record.text("TABLE_SCHEMA"), record.text("PRIVILEGE_TYPE"));
-                let is_pattern = level == "SCHEMA" && database.contains(['%', '\\']);
+                let privilege = if privilege == "BINLOG MONITOR" { "REPLICATION CLIENT" } else { privilege };
+                let is_pattern = level == "SCHEMA"
+                    && database.contains(['%', '_', '\\'])
+                    && self.databases.iter().all(|name| name != database);
                 let (on, place) = match level {
                     "USER" => ("*.*".into(), TableName::default()),
                     _ if !self

@@ -30,7 +30,8 @@ const ROLES: &str = "pg_roles WHERE rolname !~ '^(pg_|rds|cloudsql|azure)'";
 const QUERIES: &[(&str, Rule, &str, &str)] = &[
     (Provision::ACCOUNT, Needed, "it cannot log in, and nothing can be granted to it",
      "SELECT 0, '', quote_ident(rolname), 'exists', concat('CREATE ROLE ', quote_ident(rolname), \
-        CASE WHEN rolcanlogin THEN ' LOGIN PASSWORD ' || quote_literal('<its password>') END), NULL, NULL FROM $ROLES"),
+        CASE WHEN rolcanlogin THEN ' LOGIN PASSWORD <its password>' END, ' CONNECTION LIMIT ', rolconnlimit, \
+        ' VALID UNTIL ' || quote_literal(rolvaliduntil)), NULL, NULL FROM $ROLES"),
     (Provision::ACCOUNT, Optional, "it may do more on one side than on the other",
      "SELECT 0, '', quote_ident(rolname) || ' attributes', concat_ws(' ', \
         (SELECT string_agg(CASE WHEN has THEN word ELSE 'NO' || word END, ' ') FROM unnest( \
@@ -60,6 +61,15 @@ const QUERIES: &[(&str, Rule, &str, &str)] = &[
         LATERAL (SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN lead IS NOT NULL THEN kind \
           WHEN kind = 'DATABASE' THEN 'DATABASE $D' ELSE concat(kind || ' ', '$P', tail) END) w(who, target) \
       WHERE grantee <> owner AND privilege_type <> 'MAINTAIN'"),
+    // Its owner has all of them unless they are revoked. The empty item keeps a table with none on the list.
+    ("grant", Optional, "statements that work on one side are refused on the other",
+     "SELECT relnamespace, relname::text, 'its owner', item, 'GRANT $I ON $P TO ' || relowner::regrole, \
+        'REVOKE $I ON $P FROM ' || relowner::regrole, NULL FROM pg_class p, LATERAL (SELECT '' UNION ALL SELECT privilege_type \
+          FROM aclexplode(coalesce(relacl, acldefault(CASE relkind WHEN 'S' THEN 's' ELSE 'r' END::\"char\", relowner))) \
+          WHERE grantee = relowner AND privilege_type <> 'MAINTAIN') i(item) WHERE relkind IN ('r', 'p', 'v', 'm', 'S') AND $OWN"),
+    ("setting", Optional, "one side turns connections away",
+     "SELECT 0, '', 'connection limit', datconnlimit::text, 'ALTER DATABASE $D CONNECTION LIMIT $I', NULL, NULL \
+      FROM pg_database WHERE datname = current_database()"),
     ("owner", Optional, "it is used with another role's privileges",
      "SELECT relnamespace, relname::text, '', relowner::regrole::text, 'ALTER TABLE $P OWNER TO $I', NULL, NULL FROM pg_class p \
         WHERE relkind IN ('v', 'm') AND $OWN \
@@ -71,18 +81,19 @@ const QUERIES: &[(&str, Rule, &str, &str)] = &[
       FROM pg_namespace p WHERE $OWN"),
     ("setting", Optional, OTHER_RESULTS,
      "SELECT 0, '', name, value, concat('ALTER DATABASE $D SET ', name, ' = ', \
-        CASE WHEN name = 'search_path' THEN value ELSE quote_literal(value) END), NULL, NULL \
+        CASE WHEN name = 'search_path' THEN coalesce(nullif(nullif(value, ''), '\"\"'), quote_literal('')) ELSE quote_literal(value) END), NULL, NULL \
       FROM pg_settings, regexp_replace(regexp_replace(reset_val, '^(Etc/)?(UTC|GMT)$', 'UTC'), '\\.utf8$', '.UTF-8') value \
       WHERE lower(name) IN ('timezone', 'datestyle', 'intervalstyle', 'search_path', 'standard_conforming_strings', 'bytea_output', \
-        'default_transaction_isolation', 'default_text_search_config', 'extra_float_digits', 'lc_monetary', 'lc_numeric', 'lc_time', \
+        'default_transaction_isolation', 'default_transaction_read_only', 'default_text_search_config', 'extra_float_digits', 'lc_monetary', 'lc_numeric', 'lc_time', \
         'array_nulls', 'transform_null_equals', 'backslash_quote', 'xmloption', 'row_security', 'session_replication_role', \
         'timezone_abbreviations', 'statement_timeout', 'lock_timeout', 'max_prepared_transactions')"),
     // An application may keep a key in a setting of its own.
     ("setting", Hidden, OTHER_RESULTS,
-     "SELECT 0, '', concat(name, ' for ' || role), setting, concat(lead, ' SET ', name, ' = ', quote_literal('<its value>')), \
+     "SELECT 0, '', concat(name, ' for ' || role), setting, concat(lead, ' SET ', name, ' = <its value>'), \
         concat(lead, ' RESET ', name), role FROM $SETTINGS WHERE name ~ '[.]'"),
     ("setting", Needed, OTHER_RESULTS,
-     "SELECT 0, '', concat(name, ' for ' || role), setting, concat(lead, ' SET ', name, ' = ', CASE WHEN name = 'search_path' THEN setting \
+     "SELECT 0, '', concat(name, ' for ' || role), setting, concat(lead, ' SET ', name, ' = ', CASE WHEN setting = '\"\"' THEN quote_literal('') \
+        WHEN name ~ '^(search_path|temp_tablespaces|.*_preload_libraries)$' THEN setting \
         ELSE quote_literal(setting) END), concat(lead, ' RESET ', name), role FROM $SETTINGS WHERE name !~ '[.]' AND role IS NOT NULL"),
     ("default collation", Optional, "text sorts otherwise, and other characters count as letters",
      "SELECT 0, '', 'the database', concat('ENCODING ', pg_encoding_to_char(encoding), ' LC_COLLATE ', quote_literal(datcollate), \
@@ -154,7 +165,10 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Provis
                 breaks,
                 ..Provision::new(kind, &name, "", marked(give))
             };
-            all.entry((kind, name, place)).or_insert(new).items.insert(item);
+            all.entry((kind, name, place))
+                .or_insert(new)
+                .items
+                .extend(Some(item).filter(|item| kind != "grant" || !item.is_empty()));
         }
     }
     let [database] = session.row("SELECT current_database()").await?;

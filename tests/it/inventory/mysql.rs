@@ -37,6 +37,10 @@ async fn upgrade(flavor: Flavor, mutations: &[[&str; 3]]) {
     let (source, target) = tokio::join!(Server::start(Flavor::MySql57, &[]), Server::start(flavor, &[]));
     let loaded = source.run_script(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/mysql-5.7.sql")).await;
     assert!(loaded.status.success(), "{loaded:?}");
+    // MariaDB's client drops the comments as it loads the dump.
+    source
+        .run(&format!("{SESSION}; CREATE PROCEDURE noted() BEGIN\n-- It's one.\nSELECT /* just */ 1; # So.\nEND"))
+        .await;
     let rowproof = Rowproof::between(source.url(), target.url());
     std::fs::write(rowproof.path("dump.sql"), source.dump("c").await).unwrap();
     let loaded = target.run_script(rowproof.path("dump.sql")).await;
@@ -69,18 +73,30 @@ async fn cutover_finds_what_the_application_would_miss_and_its_fixes_mend_it() {
                     CREATE USER `o'hara`@'%'; GRANT SELECT ON c.* TO `o'hara`@'%'";
         tokio::join!(pair.source.run(both), pair.target.run(both));
         let rowproof = Rowproof::new(&pair);
-        check(&rowproof, &["--cutover"]).await.exits(0);
+        let clean = check(&rowproof, &["--cutover"]).await.exits(0).json();
+        assert!(each(clean["not_compared"].as_array().unwrap(), "kind").contains(&"special privilege"));
 
         let ours = "INSERT INTO c.outbox VALUES (41); DELETE FROM c.outbox; SET GLOBAL time_zone = '+08:00'; \
-                    CREATE USER app@'%' IDENTIFIED BY 'a secret'; GRANT INSERT, UPDATE (id) ON c.outbox TO app@'%'";
+                    CREATE USER app@'%' IDENTIFIED BY 'a secret'; GRANT INSERT, UPDATE (id) ON c.outbox TO app@'%'; \
+                    CREATE USER shut@'%' IDENTIFIED BY 'a secret' REQUIRE SUBJECT '/CN=o''hara' ACCOUNT LOCK; \
+                    GRANT REPLICATION CLIENT ON *.* TO shut@'%'; GRANT SELECT ON `_`.* TO shut@'%'";
         let theirs = "ALTER DATABASE c COLLATE utf8mb4_unicode_ci; SET GLOBAL sql_mode = 'ANSI_QUOTES'; GRANT DROP ON c.* TO `o'hara`@'%'";
         tokio::join!(pair.source.run(ours), pair.target.run(theirs));
         let kinds = ["account", "auto_increment", "default collation", "grant", "setting"];
         let found = found_only_at_cutover(&rowproof, &kinds).await;
-        pair.target.run(&each(&found, "fix").join("\n").replace("<its password>", "a secret")).await;
+        pair.target.run(&each(&found, "fix").join("\n").replace("<its password>", "'a secret'")).await;
         check(&rowproof, &["--cutover"]).await.exits(0);
-        assert_eq!(pair.target.value("INSERT INTO c.outbox VALUES (NULL); SELECT 1").await.len(), 1);
+        pair.target.run("INSERT INTO c.outbox VALUES (NULL)").await;
         assert_eq!(pair.target.value("SELECT id FROM c.outbox").await, "42");
+        let shut = "SELECT CONCAT(x509_subject, Repl_client_priv, Db) FROM mysql.user JOIN mysql.db USING (User) WHERE User = 'shut'";
+        assert_eq!(pair.target.value(shut).await, "/CN=o'haraY_");
+
+        // Nothing has opened the target's table.
+        let table = "CREATE TABLE c.unused (id INT PRIMARY KEY AUTO_INCREMENT)";
+        pair.target.run(table).await;
+        pair.source.run(&format!("{table}; INSERT INTO c.unused VALUES (7); DELETE FROM c.unused")).await;
+        let found = differences(&check(&rowproof, &["--cutover", "--include=c.unused"]).await.exits(1));
+        assert_eq!(each(&found, "kind"), ["auto_increment"]);
     }
 }
 

@@ -60,14 +60,24 @@ async fn cutover_finds_what_the_application_would_miss_and_its_fixes_mend_it() {
         .run(
             "SELECT setval('c.u_id_seq', 41); CREATE ROLE \"o'$P\" LOGIN PASSWORD 'a secret'; GRANT USAGE ON SCHEMA c TO \"o'$P\"; \
              GRANT SELECT, UPDATE (note) ON c.u TO \"o'$P\"; ALTER ROLE \"o'$P\" SET search_path = c, public; \
-             CREATE EXTENSION lo",
+             ALTER ROLE \"o'$P\" SET temp_tablespaces = ''; CREATE EXTENSION lo",
         )
         .await;
     let database = target.value("SELECT current_database()").await;
-    target.run(&format!("ALTER DATABASE {database} SET timezone = 'Asia/Tokyo'; GRANT DELETE ON c.t TO PUBLIC")).await;
+    target
+        .run(&format!(
+            "ALTER DATABASE {database} SET timezone = 'Asia/Tokyo'; GRANT DELETE ON c.t TO PUBLIC; \
+        REVOKE ALL ON c.p FROM CURRENT_USER; ALTER DATABASE {database} CONNECTION LIMIT 50; \
+        ALTER DATABASE {database} SET default_transaction_read_only = on"
+        ))
+        .await;
     let found = found_only_at_cutover(&rowproof, &["account", "extension", "grant", "sequence", "setting"]).await;
+    for name in ["its owner on c.p", "connection limit", "default_transaction_read_only"] {
+        assert!(each(&found, "name").contains(&name), "{name} in {found:?}");
+    }
     assert!(!serde_json::to_string(&found).unwrap().contains("SCRAM"));
-    target.run(&each(&found, "fix").join("\n")).await;
+    let fixes = each(&found, "fix").join("\n").replace("<its password>", "'a secret'");
+    target.run(&format!("BEGIN READ WRITE; {fixes} COMMIT")).await;
     check(&rowproof, &["--cutover"]).await.exits(0);
     assert_eq!(target.value("SELECT nextval('c.u_id_seq')").await, "42");
 }

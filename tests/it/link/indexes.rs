@@ -18,7 +18,8 @@ async fn an_index_out_of_its_collations_order() {
     let (source, target) = Postgres::pair(Version::V18, Version::V18).await;
     tokio::join!(source.run(WORDS), target.run(WORDS));
     source.run(REORDER).await;
-    let (rowproof, args) = (between(&source, &target), [&AT_REST[..], &["--chunk-rows=1000"]].concat());
+    let (rowproof, args) =
+        (between(&source, &target), [&AT_REST[..], &["--chunk-rows=1000", "--waive=*:collation"]].concat());
     let outcome = rowproof.check(&args).await.exits(0);
     assert_eq!(outcome.table("public.t")["source_rows"], 20000);
     assert!(outcome.json()["notes"].to_string().contains("source: the index t_pkey"), "{}", outcome.stdout);

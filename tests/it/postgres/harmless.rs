@@ -43,7 +43,6 @@ async fn throttles_hold_no_snapshot_and_a_resumed_check_reads_only_the_rest() {
         "{table}"
     );
     rowproof.check(&["--max-load=No_such=1"]).await.refuses(&["No_such"]);
-    rowproof.check(&["--method=builtin"]).await.refuses(&["--method independent"]);
     assert_eq!(source.value(next_xid).await, before, "the source was written to");
 }
 

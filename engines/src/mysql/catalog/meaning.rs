@@ -34,6 +34,9 @@ enum Node {
 use Node::{List, Word};
 
 pub fn of(kind: &str, text: &str) -> Option<String> {
+    if ["trigger", "function", "procedure", "event", "package", "package body"].contains(&kind) {
+        return super::comments::without(text);
+    }
     ["view", "check", "column", "index"].contains(&kind).then_some(())?;
     let (head, text) = text.split_once(" AS ").filter(|(head, _)| head.contains("SQL SECURITY")).unwrap_or(("", text));
     Some(format!("{head} {:?}", query(&nest(text)?)))
@@ -60,7 +63,7 @@ fn nest(mut text: &str) -> Option<Vec<Node>> {
                 open.last_mut()?.push(List(inner));
             }
             // A literal's character set is that of the session that made it.
-            introducer if introducer.starts_with('_') && text.starts_with('\'') => {}
+            introducer if introducer.starts_with('_') && introducer != "_binary" && text.starts_with('\'') => {}
             _ => open.last_mut()?.push(Word(token)),
         }
     }
@@ -281,9 +284,11 @@ fn call(name: &str, inner: &[Node]) -> Node {
         ("regexp_like", [value, pattern], _) => List(vec![word("regexp"), query(value), query(pattern)]),
         ("if", [test, yes, no], _) => List(vec![word("if"), condition(query(test)), query(yes), query(no)]),
         ("rollup_group_item" | "rollup_sum_switcher", [value, ..], _) => query(value),
-        // Servers add these by themselves.
-        ("convert", _, [value @ .., using, set]) if is_among(using, "using") && is_among(set, "utf8 utf8mb4") => {
-            query(value)
+        // Servers add these by themselves. Around anything but a literal, a conversion may change a result.
+        ("convert", _, [Word(text), using, set])
+            if text.starts_with('\'') && is_among(using, "using") && is_among(set, "utf8 utf8mb4") =>
+        {
+            word(text)
         }
         ("exists", _, [rest @ .., limit, one]) if is_among(limit, "limit") && is_among(one, "1") => call(name, rest),
         _ => List(vec![word(name), query(inner)]),
@@ -311,6 +316,8 @@ mod tests {
             ("select a is true", "select a"),
             ("select 1 where not (a is true)", "select 1 where not a"),
             ("'A'", "'a'"),
+            ("_binary'a'", "'a'"),
+            ("convert(`b` using utf8mb4) = 'a'", "`b` = 'a'"),
             ("`A`", "`a`"),
             ("'a b'", "'a' 'b'"),
             ("select a from (t left join u on(x))", "select a from (t join u on(x))"),

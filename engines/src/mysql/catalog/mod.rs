@@ -1,6 +1,8 @@
 //! Reads information_schema in bulk: a few queries, however many tables there are.
 
+mod comments;
 mod definitions;
+mod history;
 mod meaning;
 mod objects;
 mod programs;
@@ -56,7 +58,7 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
         reader.objects(&mut catalog, &grants, sees_all).await?;
         reader.note_lost_definers(&mut tables, &mut catalog).await?;
     }
-    catalog.tables = tables.into_values().flat_map(tables::with_history).collect();
+    catalog.tables = tables.into_values().flat_map(history::with_history).collect();
     Ok(catalog)
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use proto::{Column, Counter, DiffKind, Index, IndexPart, Kind, Result, Table, TableName, Trigger, Withheld};
+use proto::{Column, Counter, DiffKind, Index, IndexPart, Kind, Result, Table, TableName, Trigger};
 
 use super::definitions::{self, expression};
+use super::history::PERIOD;
 use super::{Definer, Reader, Tables};
 use crate::mysql::column::Base;
 use crate::mysql::digest;
@@ -68,10 +69,11 @@ impl Reader<'_> {
             if column.declared == "longtext" && checks.contains(&(name.clone(), validated)) {
                 column.kind = Some(Kind::Json);
             }
-            if let (true, Some(Some(next))) = (record.text("EXTRA").contains("auto_increment"), next_ids.get(&name)) {
+            // MySQL 8 gives NULL for a table that has handed out no value, until something opens it.
+            if let (true, Some(next)) = (record.text("EXTRA").contains("auto_increment"), next_ids.get(&name)) {
                 table.counters.push(Counter {
                     column: table.columns.len(),
-                    next: *next,
+                    next: next.unwrap_or(1),
                     is_sequence: false,
                     limit: None,
                 });
@@ -162,33 +164,6 @@ fn note_merged(tables: &mut Tables) {
     if tables.values().any(|table| has_engine(table, MERGE)) {
         tables.values_mut().for_each(|table| table.unlogged |= has_engine(table, "MyISAM"));
     }
-}
-
-/// In `Column::base`, for the columns that say when a version was current.
-const PERIOD: &str = "period";
-/// The ends of a current row: before and since MariaDB 11.5, and where transactions stand for times.
-const FOR_EVER: &str = "'2038-01-19 03:14:07.999999', '2106-02-07 06:28:15.999999', '18446744073709551615'";
-
-/// The table, and its history if it has one. Until here, its `query` is the name of the column that ends a version. The
-/// times are left out, as a copy that is loaded has its own.
-pub fn with_history(mut table: Table) -> Vec<Table> {
-    let Some(end) = table.query.take() else { return vec![table] };
-    let columns: Vec<Column> = table.columns.iter().filter(|column| column.base != PERIOD).cloned().collect();
-    let (names, from) = (quote::list(columns.iter().map(|column| ident(&column.name))), quote::table(&table.name));
-    let is_past = format!("CONCAT({}) NOT IN ({FOR_EVER})", ident(&end));
-    let history = Table {
-        name: table.name.annex(TableName::HISTORY),
-        query: Some(format!("SELECT {names} FROM {from} FOR SYSTEM_TIME ALL WHERE {is_past}")),
-        withheld: Withheld::all("no statement writes a row's history"),
-        unlogged: true,
-        lacks_snapshots: table.lacks_snapshots,
-        unreadable: table.unreadable.clone(),
-        identity: table.identity.clone(),
-        row_bytes: table.row_bytes,
-        columns,
-        ..Table::default()
-    };
-    vec![table, history]
 }
 
 fn table(name: TableName, record: &Record) -> Table {
