@@ -1,6 +1,7 @@
 //! The command line. The workspace's library crates are internal: docs/ describes what is promised.
 
 mod commands;
+mod listener;
 mod logging;
 mod metrics;
 mod options;
@@ -34,6 +35,9 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
+    if !matches!(outcome, Ok(0)) {
+        logging::release();
+    }
     ExitCode::from(outcome.unwrap_or_else(|error| {
         logging::fatal(&options::without_passwords(&format!("{error:#}")));
         TROUBLE

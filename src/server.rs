@@ -12,10 +12,15 @@ use axum::routing::get;
 use check::watch::Monitor;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
+use crate::listener;
 use crate::metrics::{self, Metrics, View};
 use crate::options::duration;
-use crate::report::{self, Outcome, Reports, Through};
+use crate::report::{Live, Outcome, Through, live_page};
+
+/// A gate may wait for hours, and must leave connections for the probes.
+static GATES: Semaphore = Semaphore::const_new(listener::MOST_CONNECTIONS / 2);
 
 pub struct Site {
     pub targets: Vec<Shown>,
@@ -69,24 +74,25 @@ pub async fn serve(address: &str, site: Site) -> Result<()> {
     tracing::info!(address = %listener.local_addr()?, "serving metrics");
     let routes = axum::Router::new()
         .route("/", get(page))
+        .route(
+            "/live.js",
+            get(async || ([(header::CONTENT_TYPE, "text/javascript")], include_str!("report/html/live.js"))),
+        )
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/gate", get(gate))
         .with_state(Arc::new(site));
-    tokio::spawn(async move { axum::serve(listener, routes).await });
+    tokio::spawn(listener::run(listener, routes));
     Ok(())
 }
 
 async fn page(State(site): State<Arc<Site>>) -> Html<String> {
-    let mut reports = Reports::of(site.targets.iter().map(|target| (target.view)().report).collect(), site.is_fleet);
-    for report in reports.each_mut() {
-        for table in &mut report.tables {
-            (table.rows, table.chunks, table.rows_capped) = (Vec::new(), Vec::new(), false);
-        }
-        report.redacted = true;
-    }
-    Html(report::page(&reports, true))
+    let live = |target: &Shown| {
+        let View { report, progress, lags: [lag, _], .. } = (target.view)();
+        Live { report, progress, lag, waiting: target.monitor.as_ref().map(|monitor| monitor.status().waiting) }
+    };
+    Html(live_page(site.targets.iter().map(live).collect(), site.is_fleet))
 }
 
 async fn metrics(State(site): State<Arc<Site>>) -> Response {
@@ -112,6 +118,9 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
     if !site.has_gate {
         return (StatusCode::NOT_FOUND, "only `rowproof watch` has a gate\n").into_response();
     }
+    let Ok(_place) = GATES.try_acquire() else {
+        return (StatusCode::SERVICE_UNAVAILABLE, "too many gates are waiting. Ask again\n").into_response();
+    };
     let timeout = match duration(Duration::ZERO)(query.get("timeout").map_or("30s", String::as_str)) {
         Ok(timeout) => timeout,
         Err(why) => return (StatusCode::BAD_REQUEST, format!("timeout: {why}\n")).into_response(),

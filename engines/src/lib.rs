@@ -9,6 +9,7 @@ mod link;
 mod manners;
 mod mongodb;
 mod mysql;
+mod option_files;
 mod postgres;
 mod sql;
 mod sql_link;

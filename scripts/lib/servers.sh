@@ -36,3 +36,11 @@ client_program() {
     *) echo "$servers_dir/mysql-8.0/bin/mysql" ;;
     esac
 }
+
+# Where this system's own packages come from, if it is Debian.
+debian_mirror() {
+    # shellcheck disable=SC1091,SC2016
+    (source /etc/os-release && [[ $ID == debian ]] &&
+        apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $VERSION_CODENAME" 'Component: main' |
+        sed -n 1p)
+}

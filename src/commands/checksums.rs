@@ -8,12 +8,16 @@ use futures_util::future::join_all;
 use super::targets::{Target, Targets};
 use crate::options::Options;
 use crate::report::{FORMAT, Output, Report, Reports, TableReport};
+use crate::store::{self, Store};
 
 const UNNAMED: &str = "the run checked this target: an earlier release wrote it, and did not say which";
 
 pub async fn compare(options: &Options, run: Option<&str>) -> Result<u8> {
-    let (Targets { each, is_fleet }, run) =
-        (Targets::find(options).await?, run.filter(|run| !run.eq_ignore_ascii_case("latest")));
+    let run = run.map(str::trim).filter(|run| !run.eq_ignore_ascii_case("latest"));
+    // The servers know a run only by its whole id, and may have runs that this machine's store does not.
+    let stored = run.and_then(|name| store::find(&Store::existing(&options.state_dir().ok()?).ok()??, Some(name)).ok());
+    let run = stored.as_ref().map(|runs| runs[0].report.run.as_str()).or(run);
+    let Targets { each, is_fleet } = Targets::find(options).await?;
     let mut outcomes = join_all(each.iter().map(|target| of_target(target, run))).await;
     if outcomes.iter().all(Result::is_err) {
         return outcomes.remove(0).map(|_| 0);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use crate::options::{Options, duration};
-use crate::report::{Format, Outcome, Output, printable};
+use crate::report::{Format, Outcome, Output, not_compared, printable};
 use crate::server::GateAnswer;
 
 /// How much longer than `--timeout` the sidecar gets to answer.
@@ -44,6 +44,9 @@ pub fn run(options: &Options) -> Result<u8> {
     if max_age.is_some() && answer.verdict == Outcome::Consistent && answer.read_in_full.is_none() {
         bail!("the sidecar at {base} is of a release that has no --max-age. Upgrade it");
     }
+    if output.withholds(answer.verdict) {
+        return Ok(0);
+    }
     if output.format == Format::Json {
         output.json(&answer)?;
         return Ok(answer.verdict.exit_code());
@@ -60,6 +63,7 @@ pub fn run(options: &Options) -> Result<u8> {
         |each: &GateAnswer| format!("{:<12} {}", each.verdict.name(), each.target.as_deref().unwrap_or_default());
     lines.extend(answer.targets.iter().map(of_target));
     lines.extend(answer.reason.iter().chain(&answer.tables).cloned());
+    lines.extend(not_compared(&answer.not_compared).map(|kinds| format!("not compared  {kinds}")));
     lines.extend(answer.assumes.iter().map(|sentence| format!("assumes  {sentence}")));
     output.write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())?;
     Ok(answer.verdict.exit_code())

@@ -37,6 +37,10 @@ async fn run_with_options(command: &str, matches: &ArgMatches) -> Result<u8> {
     let level =
         options.value("log-level", one_of(&[("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO)]))?;
     logging::start(options.value("log-format", one_of(&[("text", false), ("json", true)]))?, level);
+    // The others have no verdict, or never end.
+    if options.switch("quiet")? && ["check", "replay", "gate", "report", "compare"].contains(&command) {
+        logging::hold();
+    }
     let runs: Vec<&str> =
         matches.try_get_many::<String>("runs").ok().flatten().into_iter().flatten().map(String::as_str).collect();
     match command {

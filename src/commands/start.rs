@@ -102,7 +102,15 @@ impl Earlier {
         let run = Run { id, is_of_fleet, report, options, target_replicates: true, job, ..Run::default() };
         let mut start = Start { run, tables: BTreeMap::new(), servers: None, claim, baseline: None };
         let Some(failed) = self.failed.as_ref().filter(|_| target.lost.is_none()) else { return Ok(start) };
-        let Some(earlier) = failed.iter().find(|earlier| earlier.job == start.run.job) else {
+        // A further waiver can fail no table that has passed.
+        let is_of_job = |earlier: &&Run| {
+            let (mut settings, waived) = (target.settings.clone(), &earlier.report.filters.rules.waive);
+            if waived.iter().all(|waiver| settings.rules.waive.contains(waiver)) {
+                settings.rules.waive.clone_from(waived);
+            }
+            earlier.job == start.run.job || job_key(&settings).is_ok_and(|job| job == earlier.job)
+        };
+        let Some(earlier) = failed.iter().find(is_of_job) else {
             bail!(
                 "run {} had other servers, filters or --scope. Leave those options out, and --only-failed takes that run's",
                 failed[0].report.run

@@ -54,7 +54,7 @@ impl Options {
             options.offer(spec, values, variable.into_owned());
         }
         if let Some(path) = file {
-            options.read_file(&path).with_context(|| format!("the config file {path}"))?;
+            options.read_file(&shellexpand::tilde(&path)).with_context(|| format!("the config file {path}"))?;
         }
         Ok(options)
     }
@@ -94,13 +94,15 @@ impl Options {
 
     /// The first offer for an option stands.
     fn offer(&mut self, spec: &'static Spec, values: Vec<String>, origin: String) {
+        let is_path = ["FILE", "DIR"].contains(&spec.value);
+        let expanded = |value: &str| if is_path { shellexpand::tilde(value).into_owned() } else { value.to_owned() };
         let split = |value: &String| -> Vec<String> {
             let mut depth = 0;
             let is_separator = |c: char| {
                 depth += i32::from(c == '{') - i32::from(c == '}');
                 c == ',' && depth == 0 && spec.shape == Shape::List
             };
-            value.split(is_separator).map(|value| value.trim().to_owned()).collect()
+            value.split(is_separator).map(|value| expanded(value.trim())).collect()
         };
         self.given.entry(spec.name).or_insert_with(|| (values.iter().flat_map(split).collect(), origin));
     }

@@ -130,6 +130,7 @@ pub const OPTIONS: &[Spec] = &[
 
     spec(Output, One, ["format", "table|json|csv|html", "table", "The form of the report"]),
     spec(Output, One, ["output", "FILE", "", "Write the report here, not to standard output"]),
+    spec(Output, Switch, ["quiet", "", "", "Print nothing, and log nothing, if all is consistent"]),
     spec(Output, Switch, ["redact", "", "", "Keep row values out of reports, logs and the store"]),
     spec(State, One, ["state-dir", "DIR", "", "Where runs are stored; by default, ~/.local/state/rowproof"]),
     spec(Method, One, ["label", "TEXT", "", "A name for the run"]),
@@ -150,7 +151,7 @@ pub const COMMANDS: &[(&str, &str, &str, &[Group])] = &[
     ("doctor", "Try both servers, and say what would be used and what is lacking", "", &[Doctor, Servers, Tables]),
     ("runs", "List the stored runs", "", &[Output, State]),
     ("report", "Show a stored run again, or merge several runs or JSON reports", "RUN|FILE", &[Merge, Output, State]),
-    ("compare", "Compare the checksum tables of a built-in run", "RUN", &[Servers, Output]),
+    ("compare", "Compare the checksum tables of a built-in run", "RUN", &[Servers, Output, State]),
     ("repair", "Print the statements that mend what a run found, or apply them", "RUN|FILE", &[Repair, Servers, Output, State, Logs]),
     ("cleanup", "Remove what the built-in check created", "", &[Servers]),
 ];

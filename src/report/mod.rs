@@ -2,6 +2,7 @@
 
 mod build;
 mod csv;
+mod findings;
 mod fleet;
 mod html;
 mod merge;
@@ -10,8 +11,8 @@ mod output;
 mod text;
 
 pub use fleet::{FleetReport, Reports};
-pub use html::page;
+pub use html::{Live, live_page};
 pub use merge::combine;
-pub use model::{FORMAT, Outcome, REDACTED, Report, RowReport, Server, TableReport, Through};
+pub use model::{FORMAT, Outcome, REDACTED, Report, RowReport, Server, TableReport, Through, not_compared};
 pub use output::{Format, Output};
 pub use text::{columns, printable};

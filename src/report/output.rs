@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::fleet::Reports;
-use super::model::Report;
+use super::model::{Outcome, Report};
 use super::{csv, html, text};
 use crate::options::{Options, one_of};
 
@@ -22,6 +22,8 @@ pub enum Format {
 pub struct Output {
     pub format: Format,
     redact: bool,
+    /// `--quiet` holds, and no file is named.
+    is_quiet: bool,
     sink: Box<dyn Write + Send>,
 }
 
@@ -36,11 +38,16 @@ impl Output {
     /// Opens the file now, so that a bad path is found before hours of work.
     pub fn open(options: &Options) -> Result<Self> {
         let (format, redact) = (Self::format(options)?, options.switch("redact")?);
-        let sink: Box<dyn Write + Send> = match options.text("output").filter(|path| *path != "-") {
+        let file = options.text("output").filter(|path| *path != "-");
+        let sink: Box<dyn Write + Send> = match file {
             Some(path) => Box::new(crate::private::create_private(path.as_ref())?),
             None => Box::new(std::io::stdout()),
         };
-        Ok(Self { format, redact, sink })
+        Ok(Self { format, redact, is_quiet: file.is_none() && crate::logging::is_held(), sink })
+    }
+
+    pub fn withholds(&self, verdict: Outcome) -> bool {
+        self.is_quiet && verdict == Outcome::Consistent
     }
 
     pub fn write(&mut self, text: &str) -> Result<()> {
@@ -60,10 +67,11 @@ impl Output {
         let mut reports = reports.into();
         reports.each_mut().iter_mut().filter(|_| self.redact).for_each(Report::redact);
         match self.format {
+            _ if self.withholds(reports.verdict()) => Ok(()),
             Format::Table => self.write(&text::render(&reports)),
             Format::Json => self.json(&reports),
             Format::Csv => self.write(&csv::render(&reports)?),
-            Format::Html => self.write(&html::page(&reports, false)),
+            Format::Html => self.write(&html::page(&reports)),
         }?;
         Ok(reports.verdict().exit_code())
     }

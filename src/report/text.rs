@@ -1,21 +1,24 @@
 //! The report for a terminal.
 
-use proto::Verdict;
+use proto::{StructureDiff, Verdict};
 use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
+use super::findings::{Excerpt, Line, Step, contrast, explain, line_diff, steps, summary, tally, visible};
 use super::fleet::Reports;
 use super::model::{ChunkReport, Report, RowReport, TableReport};
 
 const MOST_ROWS: usize = 20;
 const MOST_CHUNKS: usize = 10;
-const MOST_VALUE_CHARS: usize = 60;
+/// See `contrast`.
+const ROOM: usize = 90;
 
 pub fn render(reports: &Reports) -> String {
     let fleet = match reports {
-        Reports::One(report) => return of_target(report),
+        Reports::One(report) => return of_target(report, false),
         Reports::Fleet(fleet) => fleet,
     };
-    let section = |report: &Report| format!("== {}\n{}\n", printable(report.target_url()), of_target(report));
+    let section = |report: &Report| format!("== {}\n{}\n", printable(report.target_url()), of_target(report, true));
     let line = |report: &Report| {
         let figures = [report.total(|table| table.source_rows), report.total(TableReport::differing)];
         let texts = [report.target_url(), report.verdict.name()].map(String::from);
@@ -29,7 +32,7 @@ pub fn render(reports: &Reports) -> String {
     format!("{sections}{summary}\n{verdict}. Targets: {good} of {all} consistent\n{reason}")
 }
 
-fn of_target(report: &Report) -> String {
+fn of_target(report: &Report, is_of_fleet: bool) -> String {
     let line = |table: &TableReport| {
         let figures = [table.source_rows, table.missing, table.extra, table.changed].map(|figure| figure.to_string());
         [table.table.clone(), table.verdict.name().to_owned()].into_iter().chain(figures).collect()
@@ -42,6 +45,9 @@ fn of_target(report: &Report) -> String {
     {
         lines.extend([String::new(), format!("{}: {}", table.table, table.verdict.name())]);
         lines.extend(details(table).into_iter().map(|line| format!("  {line}")));
+        for Step { what, command } in steps(report, table, is_of_fleet) {
+            lines.extend([format!("  {what}:"), format!("    {command}")]);
+        }
     }
     lines.push(String::new());
     lines.extend(report.facts().into_iter().map(|(name, value)| format!("{name:<17} {value}")));
@@ -59,26 +65,59 @@ fn of_target(report: &Report) -> String {
 }
 
 fn details(table: &TableReport) -> Vec<String> {
-    let mut lines: Vec<String> = table.reason.iter().cloned().collect();
-    for diff in &table.structure {
-        lines.push(format!("{} {}{}", diff.kind, diff.name, if diff.waived { " (waived)" } else { "" }));
-        let sides = [("source", &diff.source), ("target", &diff.target)];
-        lines.extend(sides.map(|(side, text)| format!("  {side}: {}", text.as_deref().unwrap_or("(none)"))));
-        let advice = [("breaks", &diff.breaks), ("fix", &diff.fix)];
-        lines.extend(advice.iter().filter_map(|(name, text)| Some(format!("  {name}: {}", text.as_ref()?))));
-    }
+    let mut lines: Vec<String> =
+        (table.differing() > 0).then(|| summary(table)).into_iter().chain(table.reason.clone()).collect();
+    lines.extend(tally(table).into_iter().map(|(column, sentence)| format!("column {column} {sentence}")));
+    table.structure.iter().for_each(|diff| lines.extend(structure(diff)));
     for chunk in table.chunks.iter().take(MOST_CHUNKS) {
-        lines.push(format!("chunk {} {}: {}", chunk.chunk, chunk.verdict.name(), bounds(chunk)));
+        lines.push(format!("{} range: {}", chunk.verdict.name(), bounds(chunk)));
         lines.extend(chunk.select.iter().map(|select| format!("  {select};")));
     }
-    for each in table.rows.iter().take(MOST_ROWS) {
-        lines.push(row(each));
-        lines.extend(each.origin().map(|origin| format!("{:<7} {origin}", "")));
-    }
+    table.rows.iter().take(MOST_ROWS).for_each(|each| lines.extend(row(each)));
     if table.rows_capped || table.rows.len() > MOST_ROWS || table.chunks.len() > MOST_CHUNKS {
         lines.push("... and more; --format json, csv or html shows up to --report-rows".into());
     }
     lines
+}
+
+fn structure(diff: &StructureDiff) -> Vec<String> {
+    let mut lines =
+        vec![format!("{} {}{}: {}", diff.kind, diff.name, if diff.waived { " (waived)" } else { "" }, explain(diff))];
+    let texts = [diff.source.as_deref(), diff.target.as_deref()];
+    let labelled = |texts| sides(texts, "(none)", "").map(|line| format!("  {line}"));
+    match texts[0].zip(texts[1]).and_then(|texts| line_diff(texts.into())) {
+        Some(all) => {
+            for line in &all {
+                match line {
+                    Line::Gap => lines.push("  ...".into()),
+                    Line::Both(text) => {
+                        lines.push(format!("  both:   {}", visible(&shortened(text.trim_end(), 2 * ROOM))))
+                    }
+                    Line::Differs(texts) => lines.extend(
+                        sides(texts.each_ref().map(Option::as_deref), "(no such line)", "")
+                            .map(|line| format!("  {line}")),
+                    ),
+                }
+            }
+        }
+        None => lines.extend(labelled(texts)),
+    }
+    lines.extend(diff.fix.iter().map(|fix| format!("  fix:    {fix}")));
+    lines
+}
+
+/// `absent` is said of a side that has no text, and `quote` goes around any other.
+fn sides(texts: [Option<&str>; 2], absent: &str, quote: &str) -> [String; 2] {
+    let excerpts = texts[0].zip(texts[1]).map(|texts| contrast(texts.into(), ROOM));
+    [(0, "source"), (1, "target")].map(|(at, side)| match (texts[at], excerpts.as_ref().map(|both| &both[at])) {
+        (None, _) => format!("{side}: {absent}"),
+        (Some(text), None) => format!("{side}: {quote}{}{quote}", visible(&shortened(text, 2 * ROOM))),
+        (_, Some(Excerpt { before, marked, after, remark, is_plain })) => {
+            let marked = if *is_plain { marked.clone() } else { format!("«{marked}»") };
+            let remark: String = remark.iter().map(|remark| format!("  ({remark})")).collect();
+            format!("{side}: {quote}{before}{marked}{after}{quote}{remark}")
+        }
+    })
 }
 
 pub fn bounds(chunk: &ChunkReport) -> String {
@@ -89,17 +128,22 @@ pub fn bounds(chunk: &ChunkReport) -> String {
     format!("{partition}from {lower} to {upper}")
 }
 
-fn row(row: &RowReport) -> String {
+fn row(row: &RowReport) -> Vec<String> {
     let value = |value: &Value| {
-        value.as_str().map_or_else(|| "NULL".to_owned(), |text| format!("'{}'", shortened(text, MOST_VALUE_CHARS)))
+        value.as_str().map_or_else(|| "NULL".to_owned(), |text| format!("'{}'", visible(&shortened(text, ROOM))))
     };
     let key: Vec<String> = row.key.iter().map(|(name, part)| format!("{name}={}", value(part))).collect();
-    let columns = row
-        .columns
-        .iter()
-        .map(|(name, sides)| format!("  {name}: {} -> {}", value(&sides["source"]), value(&sides["target"])));
     let copies = row.copies.map(|copies| format!("  ({copies} copies)")).unwrap_or_default();
-    format!("{:<7} {}{copies}{}", row.kind.name(), key.join(" "), columns.collect::<String>())
+    let mut lines = vec![format!("{:<7} {}{copies}", row.kind.name(), key.join(" "))];
+    for (name, values) in &row.columns {
+        let [source, target] = sides(["source", "target"].map(|side| values[side].as_str()), "NULL", "'");
+        lines.extend([
+            format!("{:<7} {name}  {source}", ""),
+            format!("{:<7} {}  {target}", "", " ".repeat(name.width())),
+        ]);
+    }
+    lines.extend(row.origin().map(|origin| format!("{:<7} {origin}", "")));
+    lines
 }
 
 pub fn shortened(text: &str, most: usize) -> String {
@@ -116,7 +160,7 @@ pub fn columns(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> St
     let heading_row = headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect();
     let rows: Vec<Vec<String>> =
         [heading_row].into_iter().chain(rows.map(|row| row.iter().map(|cell| printable(cell)).collect())).collect();
-    let width = |cell: &String| unicode_width::UnicodeWidthStr::width(cell.as_str());
+    let width = |cell: &String| cell.width();
     let widths: Vec<usize> =
         (0..headings.len()).map(|at| rows.iter().map(|row| width(&row[at])).max().unwrap_or(0)).collect();
     let cell = |(at, cell): (usize, &String)| {

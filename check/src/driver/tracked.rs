@@ -123,6 +123,11 @@ impl Tracked {
         self.task.is_some()
     }
 
+    /// Its share of `Status::waiting`.
+    pub fn waiting(&self) -> [u64; 2] {
+        [self.backlog.keys.len(), (self.is_being_read() || !self.backlog.ranges.is_empty()).into()]
+    }
+
     pub fn has_news(&mut self, context: &mut Context<'_>) -> bool {
         self.task.as_mut().is_some_and(|task| task.has_ended(context))
     }

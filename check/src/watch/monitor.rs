@@ -34,6 +34,8 @@ pub struct Status {
     pub read_at: Option<Timestamp>,
     /// Of the first sweep, from 0 to 1.
     pub progress: f64,
+    /// How many changed rows are owed a verdict, and of how many tables a range is.
+    pub waiting: [u64; 2],
     /// The target's, and the log reader's.
     pub lags: [Option<Duration>; 2],
     /// See `Session::held`.

@@ -42,6 +42,11 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
         verified: driver.verified().cloned(),
         read_at: driver.read_at(),
         progress: read / f64::max(all, 1.0),
+        waiting: driver
+            .tables
+            .values()
+            .map(|table| table.waiting())
+            .fold([0; 2], |[a, b], [rows, ranges]| [a + rows, b + ranges]),
         lags: session.lags(),
         held: session.held(),
     }

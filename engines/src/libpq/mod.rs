@@ -4,11 +4,12 @@ mod files;
 mod keywords;
 mod text;
 
+pub use files::{at_home, variable};
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-pub use files::at_home;
 pub use keywords::keyword;
 use keywords::{CHOICES, KEYWORDS, NUMBERS, REFUSED};
 use secrecy::SecretString;

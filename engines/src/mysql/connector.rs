@@ -1,15 +1,18 @@
 //! Opens connections: TLS modes, session settings, and the assurance that all lead to one server.
 
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, OptsBuilder, SslOpts};
 use proto::{Error, ErrorKind, Result};
 use secrecy::ExposeSecret;
 
 use super::error;
+use crate::address::{CLEARTEXT, is_yes};
 use crate::sql::silence;
 use crate::{Address, Manners};
 
@@ -101,9 +104,9 @@ impl Connector {
 
     async fn open(&self) -> Result<Conn> {
         let tls = self.tls.clone().filter(|_| self.known.get().is_none_or(|known| known.tls));
-        let mut attempt = Conn::new(self.options(tls)?).await;
+        let mut attempt = self.log_in(tls).await?;
         if self.tls_optional && self.known.get().is_none() && attempt.as_ref().is_err_and(error::is_handshake_failure) {
-            attempt = Conn::new(self.options(None)?).await;
+            attempt = self.log_in(None).await?;
         }
         let mut conn = attempt.map_err(|error| self.explain(&error))?;
         let instance = self.prepare(&mut conn).await.map_err(|error| self.explain(&error))?;
@@ -112,6 +115,12 @@ impl Connector {
             return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
         }
         Ok(conn)
+    }
+
+    async fn log_in(&self, tls: Option<SslOpts>) -> Result<mysql_async::Result<Conn>> {
+        // The driver panics if the parsec plugin asks for a password and there is none.
+        let attempt = AssertUnwindSafe(Conn::new(self.options(tls)?)).catch_unwind().await;
+        attempt.map_err(|_| self.address.refusal("the login failed. Check that the account's password is given"))
     }
 
     async fn prepare(&self, conn: &mut Conn) -> mysql_async::Result<String> {
@@ -147,7 +156,9 @@ impl Connector {
 
     fn options(&self, tls: Option<SslOpts>) -> Result<OptsBuilder> {
         let password = self.address.password()?;
+        let is_private = tls.is_some() || self.address.parameter("socket").is_some();
         Ok(OptsBuilder::default()
+            .enable_cleartext_plugin(is_private && self.address.parameter(CLEARTEXT).is_some_and(is_yes))
             .ip_or_hostname(self.address.host())
             .tcp_port(self.address.port().unwrap_or(3306))
             .socket(self.address.parameter("socket"))

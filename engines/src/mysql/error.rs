@@ -41,6 +41,16 @@ pub fn explain(address: &Address, error: &Error) -> proto::Error {
         Error::Driver(DriverError::NoClientSslFlagFromServer) => {
             (ErrorKind::Setup, "the server does not offer TLS".to_owned(), TLS_REMEDY)
         }
+        Error::Driver(DriverError::CleartextPluginDisabled) => (
+            ErrorKind::Setup,
+            "the account asks for its password in clear text, as IAM and PAM do".to_owned(),
+            "Add enable-cleartext-plugin=true to the URL, and connect with TLS or through a socket",
+        ),
+        Error::Driver(DriverError::UnknownAuthPlugin { name }) => (
+            ErrorKind::Setup,
+            format!("the account logs in with the plugin `{name}`, which rowproof does not speak"),
+            "Use an account with caching_sha2_password, mysql_native_password, ed25519 or parsec",
+        ),
         Error::Driver(DriverError::ConnectionClosed | DriverError::PacketOutOfOrder) => {
             (ErrorKind::Transient, format!("{address} closed the connection"), REACH)
         }

@@ -1,7 +1,10 @@
 //! Options, the manual, the run store and reports.
 
+mod findings;
+mod logins;
 mod manual;
 mod options;
+mod pages;
 mod reports;
 mod store;
 

@@ -1,16 +1,14 @@
-use std::os::unix::fs::MetadataExt;
-
 use serde_json::json;
 use testkit::{Flavor, Pair};
 
 use super::{STATIC, damaged};
-use crate::support::{Outcome, Rowproof};
+use crate::support::Rowproof;
 
-const TABLE: &str = "<img src=x onerror=alert(1)>";
-const COLUMN: &str = "\"><script>a</script>";
+pub const TABLE: &str = "<img src=x onerror=alert(1)>";
+pub const COLUMN: &str = "\"><script>a</script>";
 const VALUE: &str = "</td><script>document.title='owned'</script>\u{1b}[2J";
 
-async fn hostile() -> Rowproof {
+pub async fn hostile() -> Rowproof {
     let pair = Pair::unrelated(Flavor::MariaDb).await;
     let table = format!("CREATE DATABASE c; USE c; CREATE TABLE `{TABLE}` (id VARCHAR(9) PRIMARY KEY, `{COLUMN}` TEXT");
     pair.source
@@ -52,45 +50,4 @@ async fn csv_and_the_terminal_take_no_value_for_a_command() {
     assert_eq!([&changed[3], &changed[4], &changed[5], &changed[6]], [r#"{"id":"<b>"}"#, COLUMN, "'=1+1", VALUE]);
     let table = rowproof.run(&["report", "--format=table"]).await.exits(1).stdout;
     assert!(table.contains(TABLE) && !table.contains('\u{1b}'));
-}
-
-#[tokio::test]
-async fn a_browser_shows_hostile_names_and_values_as_text() {
-    let rowproof = hostile().await;
-    let page = rowproof.path("report.html");
-    rowproof.run(&["report", "--format=html", "--output", &page]).await.exits(1);
-    // A page around it lists what the browser made of the report, with the report's own guard taken off.
-    let html = std::fs::read_to_string(&page).unwrap().replace("Content-Security-Policy", "none");
-    let probe = "<script>document.body.textContent = [document.title, document.querySelectorAll('script,img,td b,header p h1').length,
-        verdict.innerText, getComputedStyle(document.querySelector('header')).backgroundColor, document.querySelectorAll('.map i').length,
-        document.body.innerText].join('|')</script></body>";
-    std::fs::write(&page, html.replace("</body>", probe)).unwrap();
-    let mut browser = tokio::process::Command::new(std::env::var("RP_CHROMIUM").unwrap_or("chromium".into()));
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]);
-    browser.args([
-        "--disable-sync",
-        "--disable-quic",
-        "--dump-dom",
-        &format!("--user-data-dir={}", rowproof.path("browser")),
-    ]);
-    // Chromium will not start as root with its sandbox.
-    browser
-        .args((std::fs::metadata(&page).unwrap().uid() == 0).then_some("--no-sandbox"))
-        .arg(format!("file://{page}"));
-    let child =
-        browser.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null()).kill_on_drop(true).spawn();
-    let dom = Outcome::of(child.expect("no chromium; run scripts/test")).await.exits(0).stdout;
-    let text = dom.split("<body>").nth(1).unwrap().replace("&lt;", "<").replace("&gt;", ">");
-    assert!(text.starts_with("rowproof: inconsistent · <h1>label|1|Inconsistent|rgb(198, 40, 40)|1|"), "{text}");
-    for shown in
-        [TABLE, COLUMN, "=1+1", "</td><script>document.title='owned'", "KEY (`id`)", "cannot be compared", "waived"]
-    {
-        assert!(text.contains(shown), "{shown} in {text}");
-    }
 }

@@ -3,6 +3,7 @@
 mod faults;
 mod gate;
 mod gentleness;
+mod listening;
 mod metrics;
 mod parts;
 pub mod rig;

@@ -82,7 +82,7 @@ impl Flavor {
 }
 
 /// The same folder as in `scripts/lib/servers.sh`.
-pub(crate) fn servers_dir() -> PathBuf {
+pub fn servers_dir() -> PathBuf {
     let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     path("RP_SERVERS").unwrap_or_else(|| {
         let cache = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));

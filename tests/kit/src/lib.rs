@@ -20,7 +20,7 @@ mod wait;
 
 pub use applier::{Applier, ApplierOptions};
 pub use certificate::certificates;
-pub use flavor::Flavor;
+pub use flavor::{Flavor, servers_dir};
 pub use group::Group;
 pub use load::Load;
 pub use pair::Pair;

@@ -9,6 +9,7 @@ use secrecy::SecretString;
 use url::{Position, Url};
 
 use crate::libpq::{self, Conninfo, Place};
+use crate::option_files::OptionFiles;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Engine {
@@ -30,7 +31,21 @@ const SCHEMES: [(&str, Engine); 7] = [
 /// libpq's names, for a MySQL URL.
 const ALIASES: [(&str, &str); 4] =
     [("sslmode", "ssl-mode"), ("sslrootcert", "ssl-ca"), ("sslcert", "ssl-cert"), ("sslkey", "ssl-key")];
-const PARAMETERS: [&str; 7] = ["socket", "password-file", "password-env", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"];
+const PARAMETERS: [&str; 10] = [
+    "socket",
+    "password-file",
+    "password-env",
+    "ssl-mode",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "defaults-file",
+    "login-path",
+    CLEARTEXT,
+];
+pub(crate) const CLEARTEXT: &str = "enable-cleartext-plugin";
+/// Those that an option file may give.
+const FROM_FILES: [&str; 5] = ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", CLEARTEXT];
 /// In a PostgreSQL URL, all others are libpq's.
 const POSTGRES_PARAMETERS: [&str; 3] = ["socket", "password-file", "password-env"];
 /// In a MongoDB URL, all others are the driver's.
@@ -49,6 +64,8 @@ pub struct Address {
     /// A MongoDB or PostgreSQL URL's hosts, of which `url` has a stand-in.
     hosts: Option<String>,
     password: Option<SecretString>,
+    /// From an option file. It stays out of `url`, so that the stored URL leads to that file again.
+    user: Option<String>,
     parameters: BTreeMap<&'static str, String>,
     conninfo: Option<Conninfo>,
 }
@@ -65,7 +82,8 @@ impl Address {
         let whole = libpq::as_url(text).unwrap_or_else(|| text.trim().to_owned());
         let (text, hosts) = without_host_list(&whole);
         let mut url = Url::parse(&text).map_err(|error| bad(&format!("cannot be read ({error})")))?;
-        if url.host_str().is_none_or(str::is_empty) || (hosts == Some("") && url.scheme().starts_with("mongodb")) {
+        let lacks_host = url.host_str().is_none_or(str::is_empty) && !(url.has_authority() && reads_files(&url));
+        if lacks_host || (hosts == Some("") && url.scheme().starts_with("mongodb")) {
             return Err(bad(&"names no host"));
         }
         let Some(&(_, engine)) = SCHEMES.iter().find(|(scheme, _)| *scheme == url.scheme()) else {
@@ -86,10 +104,13 @@ impl Address {
             return Err(bad(&"has a host or port that cannot be read"));
         }
         let password = url.password().map(|password| SecretString::from(decoded(password)));
-        url.set_password(None).map_err(|()| bad(&"names no host"))?;
+        if password.is_some() {
+            url.set_password(None).map_err(|()| bad(&"names no host"))?;
+        }
         let (hosts, mut parameters) = (hosts.map(String::from), BTreeMap::new());
         if matches!(engine, Engine::Postgres | Engine::OpenGauss) {
-            return Self { side, engine, url, hosts, password, parameters, conninfo: None }.with_libpq_settings();
+            return Self { side, engine, url, hosts, password, user: None, parameters, conninfo: None }
+                .with_libpq_settings();
         }
         for (key, value) in url.query_pairs() {
             let key = key.to_lowercase().replace('_', "-");
@@ -107,9 +128,48 @@ impl Address {
                 ErrorKind::Setup
                     .because(format!("the {side} URL has the unknown parameter `{key}`. Use {}", PARAMETERS.join(", ")))
             })?;
-            parameters.insert(*known, value.into_owned());
+            parameters.insert(*known, shellexpand::tilde(&value).into_owned());
         }
-        Ok(Self { side, engine, url, hosts, password, parameters, conninfo: None })
+        let address = Self { side, engine, url, hosts, password, user: None, parameters, conninfo: None };
+        if reads_files(&address.url) { address.with_option_files() } else { Ok(address) }
+    }
+
+    /// What the URL says wins.
+    fn with_option_files(mut self) -> Result<Self> {
+        let files = OptionFiles::read(self.parameter("defaults-file"), self.parameter("login-path"));
+        let mut values = files.map_err(|why| self.refusal(why))?.values;
+        if self.host().is_empty() {
+            let host = values.remove("host").unwrap_or("localhost".into());
+            let host = if host.contains(':') { format!("[{host}]") } else { host };
+            self.url.set_host(Some(&host)).map_err(|_| self.refusal("the option file's host cannot be read"))?;
+        }
+        // A port in the URL tells one local server from another, which the file's socket would undo.
+        match (values.remove("socket").filter(|_| self.host() == "localhost"), values.remove("port")) {
+            _ if self.port().is_some() || self.parameter("socket").is_some() => {}
+            (Some(socket), _) => drop(self.parameters.insert("socket", shellexpand::tilde(&socket).into_owned())),
+            (None, Some(port)) => {
+                let is_set = port.parse().is_ok_and(|port| self.url.set_port(Some(port)).is_ok());
+                is_set.then_some(()).ok_or_else(|| self.refusal("the option file's port is no number up to 65535"))?;
+            }
+            (None, None) => {}
+        }
+        // MariaDB's words for it.
+        let is_on = |key: &str| values.get(key).is_some_and(|value| is_yes(value));
+        let mode = [("ssl-verify-server-cert", "verify-identity"), ("skip-ssl", "disabled")]
+            .into_iter()
+            .find(|(key, _)| is_on(key));
+        if let Some((_, mode)) = mode {
+            values.entry("ssl-mode".into()).or_insert(mode.into());
+        }
+        for (key, value) in FROM_FILES.into_iter().filter_map(|key| Some((key, values.get(key)?))) {
+            self.parameters.entry(key).or_insert_with(|| shellexpand::tilde(value).into_owned());
+        }
+        if self.password.is_none() && PASSWORD_PARAMETERS.iter().all(|key| self.parameter(key).is_none()) {
+            self.password = values.remove("password").or_else(|| libpq::variable("MYSQL_PWD")).map(SecretString::from);
+        }
+        self.user =
+            values.remove("user").or_else(|| whoami::username().ok()).filter(|_| self.url.username().is_empty());
+        Ok(self)
     }
 
     fn with_libpq_settings(mut self) -> Result<Self> {
@@ -126,7 +186,7 @@ impl Address {
                     self.password = Some(value.into());
                     continue;
                 }
-                (Some(own), _) => drop(self.parameters.insert(own, value)),
+                (Some(own), _) => drop(self.parameters.insert(own, shellexpand::tilde(&value).into_owned())),
                 (_, Some(keyword)) => drop(settings.insert(keyword, value)),
                 // It may be the rest of a password that has a `&`.
                 _ if self.password.is_some() && !pair.contains('=') => {
@@ -253,7 +313,7 @@ impl Address {
     }
 
     pub(crate) fn user(&self) -> String {
-        decoded(self.url.username())
+        self.user.clone().unwrap_or_else(|| decoded(self.url.username()))
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
@@ -290,6 +350,18 @@ impl Display for Address {
     }
 }
 
+/// Whether MySQL's option files fill in what the URL leaves out.
+fn reads_files(url: &Url) -> bool {
+    let names_one =
+        |key: &str| ["defaults-file", "login-path"].contains(&key.to_lowercase().replace('_', "-").as_str());
+    SCHEMES.contains(&(url.scheme(), Engine::MySql))
+        && (url.username().is_empty() || url.query_pairs().any(|(key, _)| names_one(&key)))
+}
+
+pub(crate) fn is_yes(value: &str) -> bool {
+    ["", "1", "on", "true", "yes"].contains(&value.to_lowercase().as_str())
+}
+
 /// A list of hosts is no part of a standard URL. Returns the URL with one host in its place, and the list.
 fn without_host_list(text: &str) -> (String, Option<&str>) {
     let has_list =
@@ -307,72 +379,4 @@ fn decoded(text: &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use secrecy::ExposeSecret;
-
-    use super::*;
-
-    #[test]
-    fn the_password_is_decoded_and_never_shown() {
-        let address = Address::parse("source", " MySQL://d%40b:s3%2Fcret@[::1]:3307/?SSL_MODE=required ").unwrap();
-        assert_eq!(address.password().unwrap().unwrap().expose_secret(), "s3/cret");
-        assert_eq!((address.user().as_str(), address.host(), address.port()), ("d@b", "::1", Some(3307)));
-        assert_eq!(address.parameter("ssl-mode"), Some("required"));
-        assert!(!format!("{address} {address:?}").contains("s3"));
-    }
-
-    #[test]
-    fn a_mongodb_url_keeps_its_hosts_and_the_drivers_parameters() {
-        let address = Address::parse("source", "mongodb://u:s3%2F@a:1,[::1]:2,c?replicaSet=rs&w=majority").unwrap();
-        assert_eq!(address.password().unwrap().unwrap().expose_secret(), "s3/");
-        assert_eq!(address.for_driver(), "mongodb://u@a:1,[::1]:2,c/?replicaSet=rs&w=majority");
-        assert!(!format!("{address} {address:?}").contains("s3"));
-        let address = Address::parse("source", "mongodb+srv://u@db.example/shop?password-env=P").unwrap();
-        assert_eq!(address.to_string(), "mongodb+srv://u@db.example/shop?password-env=P");
-        assert_eq!(address.for_driver(), "mongodb+srv://u@db.example/shop");
-        for url in
-            ["mongodb://u:se/cret@a,b", "mongodb://u:cret", "mongodb://u:cret@", "mongodb://a/?proxyPassword=cret"]
-        {
-            assert!(!Address::parse("source", url).unwrap_err().message.contains("cret"), "{url}");
-        }
-    }
-
-    #[test]
-    fn a_postgresql_password_is_never_shown_wherever_it_stands() {
-        for (text, shown) in [
-            ("postgres://u:cret@a:1,b:2/shop?sslmode=require", "postgres://u@a:1,b:2/shop?sslmode=require"),
-            ("postgresql:///shop?password=cret&host=/tmp", "postgresql:///shop?host=/tmp"),
-            ("host=a password='cret' user=u", "postgres://?host=a&user=u"),
-        ] {
-            let address = Address::parse("source", text).unwrap();
-            assert_eq!(
-                (address.to_string().as_str(), address.password().unwrap().unwrap().expose_secret()),
-                (shown, "cret")
-            );
-            assert!(!format!("{address:?}").contains("cret\""));
-            assert_eq!(Address::parse("source", shown).unwrap().endpoint(), address.endpoint());
-        }
-        for text in ["postgres://u:cret", "postgres://h?password=a&cret", "host=a password=a cret", "sslpassword=cret"]
-        {
-            assert!(!Address::parse("source", text).unwrap_err().message.contains("cret"), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_password_among_the_parameters_is_refused_and_not_shown() {
-        for key in ["password", "pwd", "sslPEMKeyPassword", "authMechanismProperties"] {
-            let message = Address::parse("source", &format!("mongodb://u@h/?{key}=cret")).unwrap_err().message;
-            assert!(message.contains("not supported") && !message.contains("cret"), "{message}");
-        }
-    }
-
-    #[test]
-    fn a_bad_url_is_refused_without_its_password() {
-        for url in
-            ["mysql://u:se/cret@h", "mysql://u:12/cret@h", "mysql://u:1#cret@h", "mysql://u:1?cret@h", "u:cret@h"]
-        {
-            let message = Address::parse("source", url).unwrap_err().message;
-            assert!(message.contains("percent-encode") && !message.contains("cret"), "{message}");
-        }
-    }
-}
+mod tests;

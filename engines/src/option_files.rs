@@ -1,0 +1,139 @@
+//! The option files and login paths of MySQL's own client.
+//!
+//! By hand: `rust-ini` takes no key without a value and no `!include`, which most of these files have, and `myloginrs`
+//! panics on a damaged file.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use aws_lc_rs::cipher::{AES_128, DecryptionContext, PaddedBlockDecryptingKey, UnboundCipherKey};
+
+use crate::libpq::{at_home, variable};
+
+const GROUPS: [&str; 4] = ["client", "mysql", "client-server", "client-mariadb"];
+const MOST_BYTES: u64 = 1 << 20;
+const MOST_DEPTH: usize = 10;
+
+/// A later value has replaced an earlier one.
+#[derive(Default)]
+pub struct OptionFiles {
+    pub values: BTreeMap<String, String>,
+    path: Option<String>,
+    has_path: bool,
+}
+
+impl OptionFiles {
+    /// In the client's order. `only` stands in for the usual files, and the login file is read even then.
+    pub fn read(only: Option<&str>, login_path: Option<&str>) -> Result<Self, String> {
+        let mut files = Self { path: login_path.map(str::to_lowercase), ..Self::default() };
+        let system = ["/etc/my.cnf", "/etc/mysql/my.cnf"].map(|path| Some(PathBuf::from(path)));
+        let own = [variable("MYSQL_HOME").map(|home| Path::new(&home).join("my.cnf")), at_home(".my.cnf")];
+        match only {
+            Some(path) => files.file(Path::new(path), true, 0)?,
+            None => system.into_iter().chain(own).flatten().try_for_each(|path| files.file(&path, false, 0))?,
+        }
+        if let Some(path) = at_home(".mylogin.cnf") {
+            let text = decrypted(&bytes(&path)?).ok_or_else(|| {
+                format!("{} is damaged. Remove it, and make it anew with mysql_config_editor", path.display())
+            })?;
+            files.text(&text, MOST_DEPTH)?;
+        }
+        match login_path.filter(|_| !files.has_path) {
+            Some(name) => Err(format!("there is no login path `{name}`. `mysql_config_editor print --all` lists them")),
+            None => Ok(files),
+        }
+    }
+
+    fn file(&mut self, path: &Path, is_needed: bool, depth: usize) -> Result<(), String> {
+        let bytes = match bytes(path) {
+            Err(_) if !is_needed => return Ok(()),
+            bytes => bytes?,
+        };
+        if std::fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o002 != 0) {
+            let why = format!("{} is not used, as anyone may write to it. Run chmod 600", path.display());
+            return if is_needed { Err(why) } else { Ok(tracing::warn!("{why}")) };
+        }
+        self.text(&String::from_utf8_lossy(&bytes), depth)
+    }
+
+    fn text(&mut self, text: &str, depth: usize) -> Result<(), String> {
+        let mut is_ours = false;
+        for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
+            if let Some((directive, path)) = line.strip_prefix('!').and_then(|line| line.split_once([' ', '\t'])) {
+                let mut paths = vec![PathBuf::from(path.trim())];
+                if directive == "includedir" {
+                    paths =
+                        std::fs::read_dir(&paths[0]).into_iter().flatten().flatten().map(|file| file.path()).collect();
+                    paths.retain(|path| path.extension().is_some_and(|ending| ending == "cnf"));
+                    paths.sort();
+                }
+                paths.iter().filter(|_| depth < MOST_DEPTH).try_for_each(|path| self.file(path, false, depth + 1))?;
+            } else if let Some((group, _)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
+                let group = group.trim().to_lowercase();
+                let is_path = self.path.as_ref() == Some(&group);
+                (self.has_path, is_ours) = (self.has_path || is_path, is_path || GROUPS.contains(&group.as_str()));
+            } else if is_ours && !line.starts_with(['#', ';']) {
+                let line = without_comment(line);
+                let (key, value) = line.split_once('=').map_or((line, None), |(key, value)| (key, Some(value.trim())));
+                let key = key.trim().to_lowercase().replace('_', "-");
+                // Alone, this one asks for the password at the terminal.
+                let value = value.map(unquoted).or((key != "password").then(|| "on".into()));
+                self.values.extend(value.map(|value| (key.trim_start_matches("loose-").to_owned(), value)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn bytes(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, MOST_BYTES + 1), &mut bytes))
+        .map_err(|error| format!("the option file {} cannot be read: {error}", path.display()))?;
+    match bytes.len() as u64 > MOST_BYTES {
+        true => Err(format!("{} is over 1 MiB, so it is likely no option file", path.display())),
+        false => Ok(bytes),
+    }
+}
+
+fn without_comment(line: &str) -> &str {
+    let (mut quote, mut is_escaped) = (None, false);
+    for (at, letter) in line.char_indices() {
+        match (letter, quote) {
+            ('#', None) => return &line[..at],
+            ('\'' | '"', None) => quote = Some(letter),
+            (_, Some(open)) if letter == open && !is_escaped => quote = None,
+            _ => {}
+        }
+        is_escaped = quote.is_some() && letter == '\\' && !is_escaped;
+    }
+    line
+}
+
+fn unquoted(value: &str) -> String {
+    let inner = ['\'', '"'].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+    let (mut letters, mut text) = (inner.unwrap_or(value).chars().peekable(), String::new());
+    while let Some(letter) = letters.next() {
+        let meant = |next: &char| "ntrbs\"'\\".chars().zip("\n\t\r\u{8} \"'\\".chars()).find(|pair| pair.0 == *next);
+        match letters.peek().filter(|_| letter == '\\').and_then(meant) {
+            Some((_, meant)) => text.extend(letters.next().map(|_| meant)),
+            None => text.push(letter),
+        }
+    }
+    text
+}
+
+/// Four unused bytes, the key's 20, and then each line's length and its AES blocks.
+fn decrypted(file: &[u8]) -> Option<String> {
+    let (head, mut rest) = file.split_at_checked(24).or(file.is_empty().then_some((&[0; 24], file)))?;
+    let (mut key, mut text) = ([0; 16], Vec::new());
+    head[4..].iter().enumerate().for_each(|(at, byte)| key[at % 16] ^= byte);
+    let key = PaddedBlockDecryptingKey::ecb_pkcs7(UnboundCipherKey::new(&AES_128, &key).ok()?).ok()?;
+    while let Some((length, more)) = rest.split_first_chunk() {
+        let line;
+        (line, rest) = more.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        text.extend_from_slice(key.decrypt(&mut line.to_vec(), DecryptionContext::None).ok()?);
+    }
+    Some(String::from_utf8_lossy(&text).into_owned())
+}
