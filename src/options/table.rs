@@ -135,7 +135,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(State, One, ["state-dir", "DIR", "", "Where runs are stored; by default, ~/.local/state/rowproof"]),
     spec(Method, One, ["label", "TEXT", "", "A name for the run"]),
     spec(Method, One, ["report-rows", "N", "1000", "How many differing rows of a table the report lists"]),
-    spec(Method, One, ["metrics-listen", "ADDR", "", "Serve metrics and the status page; for watch, 127.0.0.1:9723 by default"]),
+    spec(Method, One, ["metrics-listen", "ADDR", "", "Serve metrics and the live page; for watch, 127.0.0.1:9723 by default"]),
     spec(Logs, One, ["log-format", "text|json", "text", "The form of the logs on standard error"]),
     spec(Logs, One, ["log-level", "error|warn|info", "info", "The least that is logged"]),
 ];
