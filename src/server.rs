@@ -49,6 +49,9 @@ pub struct GateAnswer {
     pub read_in_full: Option<Timestamp>,
     /// What narrows the verdict's meaning, such as `--part`.
     pub qualifiers: Vec<String>,
+    /// The options that leave something out, such as `--exclude`.
+    #[serde(default)]
+    pub limited_by: Option<String>,
     /// What the verdict takes on trust.
     #[serde(default)]
     pub assumes: Vec<String>,
@@ -154,6 +157,7 @@ fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
         verified_through: marks.into_iter().flatten().min_by_key(|through| through.time),
         read_in_full: targets.iter().map(|answer| answer.read_in_full).min().flatten(),
         qualifiers: targets.first().map(|answer| answer.qualifiers.clone()).unwrap_or_default(),
+        limited_by: targets.first().and_then(|answer| answer.limited_by.clone()),
         assumes: assumes.into_iter().collect(),
         not_compared: BTreeSet::from_iter(targets.iter().flat_map(|answer| answer.not_compared.clone()))
             .into_iter()
@@ -192,6 +196,7 @@ async fn answer(target: &Shown, (timeout, read_since): (Duration, Option<Timesta
         verified_through: status.verified.as_ref().map(|mark| Through::of(mark.point.as_ref(), mark.time)),
         read_in_full: status.read_at,
         qualifiers: report.qualifiers(),
+        limited_by: report.limited_by(),
         assumes: report.assumes,
         not_compared: report.not_compared,
         tables: failed.map(line).collect(),

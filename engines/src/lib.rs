@@ -13,6 +13,7 @@ mod option_files;
 mod postgres;
 mod sql;
 mod sql_link;
+mod tls;
 
 pub use address::Address;
 use address::Engine;

@@ -63,6 +63,7 @@ pub fn run(options: &Options) -> Result<u8> {
         |each: &GateAnswer| format!("{:<12} {}", each.verdict.name(), each.target.as_deref().unwrap_or_default());
     lines.extend(answer.targets.iter().map(of_target));
     lines.extend(answer.reason.iter().chain(&answer.tables).cloned());
+    lines.extend(answer.limited_by.iter().map(|limits| format!("limited by  {limits}")));
     lines.extend(not_compared(&answer.not_compared).map(|kinds| format!("not compared  {kinds}")));
     lines.extend(answer.assumes.iter().map(|sentence| format!("assumes  {sentence}")));
     output.write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())?;

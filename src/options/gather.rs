@@ -97,8 +97,12 @@ impl Options {
         let is_path = ["FILE", "DIR"].contains(&spec.value);
         let expanded = |value: &str| if is_path { shellexpand::tilde(value).into_owned() } else { value.to_owned() };
         let split = |value: &String| -> Vec<String> {
-            let mut depth = 0;
+            let (mut depth, mut escapes) = (0, false);
             let is_separator = |c: char| {
+                if std::mem::take(&mut escapes) {
+                    return false;
+                }
+                escapes = c == '\\';
                 depth += i32::from(c == '{') - i32::from(c == '}');
                 c == ',' && depth == 0 && spec.shape == Shape::List
             };

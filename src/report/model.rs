@@ -294,6 +294,14 @@ impl Report {
         [scope, part, only, behind].into_iter().flatten().collect()
     }
 
+    /// The options that leave something out of the verdict, on one line.
+    pub fn limited_by(&self) -> Option<String> {
+        let limits =
+            ["include", "exclude", "where", "ignore column", "only column", "waive", "extra rows", "structure"];
+        let facts = self.facts().into_iter().filter(|(name, _)| limits.contains(name));
+        facts.map(|(name, value)| format!("{name} {value}")).reduce(|all, next| format!("{all}; {next}"))
+    }
+
     /// The audit record as lines of a name and a value.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let server = |server: &Server| {

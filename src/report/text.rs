@@ -49,6 +49,9 @@ fn of_target(report: &Report, is_of_fleet: bool) -> String {
             lines.extend([format!("  {what}:"), format!("    {command}")]);
         }
     }
+    if !lines.is_empty() {
+        lines.extend([String::new(), "Give these commands the same servers, logins and --state-dir.".into()]);
+    }
     lines.push(String::new());
     lines.extend(report.facts().into_iter().map(|(name, value)| format!("{name:<17} {value}")));
     lines.extend(report.notes.iter().map(|note| format!("{:<17} {note}", "note")));

@@ -64,6 +64,7 @@ const scenes = {
   async live(page) {
     const says = (words) => page.locator("h1", { hasText: words }).waitFor();
     await says("Yes, once the gate passes");
+    assert.match(await page.locator("#answer").innerText(), /Limited by\s+exclude shop.t19/);
     await looksRight(page, "live-yes");
     await page.setViewportSize({ width: WIDTHS.phone, height: 300 });
     const fold = page.locator("#all summary");

@@ -3,17 +3,19 @@
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, OptsBuilder, SslOpts};
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use proto::{Error, ErrorKind, Result};
 use secrecy::ExposeSecret;
 
-use super::error;
+use super::{error, sha256};
 use crate::address::{CLEARTEXT, is_yes};
 use crate::sql::silence;
+use crate::tls::{self, Proof, Wanted};
 use crate::{Address, Manners};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -54,6 +56,7 @@ pub struct Connector {
     pub manners: Manners,
     tls: Option<SslOpts>,
     tls_optional: bool,
+    needs_sha256: AtomicBool,
     /// Learned from the first connection.
     known: OnceLock<Known>,
 }
@@ -70,7 +73,14 @@ struct Known {
 impl Connector {
     pub fn new(address: &Address, manners: &Manners) -> Result<Self> {
         let (tls, tls_optional) = tls_options(address)?;
-        Ok(Self { address: address.clone(), manners: manners.clone(), tls, tls_optional, known: OnceLock::new() })
+        Ok(Self {
+            address: address.clone(),
+            manners: manners.clone(),
+            tls,
+            tls_optional,
+            needs_sha256: false.into(),
+            known: OnceLock::new(),
+        })
     }
 
     pub fn instance(&self) -> &str {
@@ -103,13 +113,13 @@ impl Connector {
     }
 
     async fn open(&self) -> Result<Conn> {
-        let tls = self.tls.clone().filter(|_| self.known.get().is_none_or(|known| known.tls));
-        let mut attempt = self.log_in(tls).await?;
+        let mut tls = self.tls.clone().filter(|_| self.known.get().is_none_or(|known| known.tls));
+        let mut attempt = self.log_in(tls.clone()).await?;
         if self.tls_optional && self.known.get().is_none() && attempt.as_ref().is_err_and(error::is_handshake_failure) {
-            attempt = self.log_in(None).await?;
+            (attempt, tls) = (self.log_in(None).await?, None);
         }
         let mut conn = attempt.map_err(|error| self.explain(&error))?;
-        let instance = self.prepare(&mut conn).await.map_err(|error| self.explain(&error))?;
+        let instance = self.prepare(&mut conn, tls.is_some()).await.map_err(|error| self.explain(&error))?;
         if instance != self.instance() {
             let side = self.address.side;
             return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
@@ -118,16 +128,26 @@ impl Connector {
     }
 
     async fn log_in(&self, tls: Option<SslOpts>) -> Result<mysql_async::Result<Conn>> {
-        // The driver panics if the parsec plugin asks for a password and there is none.
-        let attempt = AssertUnwindSafe(Conn::new(self.options(tls)?)).catch_unwind().await;
-        attempt.map_err(|_| self.address.refusal("the login failed. Check that the account's password is given"))
+        if !self.needs_sha256.load(Relaxed) {
+            // The driver panics if the parsec plugin asks for a password and there is none.
+            let attempt = AssertUnwindSafe(Conn::new(self.options(tls.clone())?)).catch_unwind().await;
+            match attempt
+                .map_err(|_| self.address.refusal("the login failed. Check that the account's password is given"))?
+            {
+                Err(mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { name })) if name == sha256::PLUGIN => {}
+                attempt => return Ok(attempt),
+            }
+            self.needs_sha256.store(true, Relaxed);
+        }
+        let config = tls.map(|tls| own_tls(&self.address, &tls)).transpose()?;
+        Ok(sha256::log_in(self.options(None)?, config).await)
     }
 
-    async fn prepare(&self, conn: &mut Conn) -> mysql_async::Result<String> {
+    async fn prepare(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {
         conn.query_drop(format!("{SESSION}, wait_timeout={}", IDLE_LIMIT.as_secs())).await?;
         // Under READ COMMITTED, WITH CONSISTENT SNAPSHOT does nothing.
         conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
-        let Some(known) = self.known.get() else { return self.learn(conn).await };
+        let Some(known) = self.known.get() else { return self.learn(conn, tls).await };
         let instance = instance(conn, known.is_split.then_some("START TRANSACTION")).await?;
         if instance == known.instance && !known.optional.is_empty() {
             conn.query_drop(&known.optional).await?;
@@ -135,7 +155,7 @@ impl Connector {
         Ok(instance)
     }
 
-    async fn learn(&self, conn: &mut Conn) -> mysql_async::Result<String> {
+    async fn learn(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {
         let mariadb = conn.query_first::<String, _>("SELECT VERSION()").await?.is_some_and(|v| v.contains("MariaDB"));
         let mut accepted = Vec::new();
         for setting in OPTIONAL {
@@ -149,7 +169,7 @@ impl Connector {
         let writer = instance(conn, Some("START TRANSACTION")).await?;
         let is_split = instance(conn, Some("START TRANSACTION READ ONLY")).await? != writer
             || instance(conn, None).await? != writer;
-        let (tls, optional) = (conn.opts().ssl_opts().is_some(), accepted.join(";"));
+        let optional = accepted.join(";");
         self.known.get_or_init(|| Known { instance: writer.clone(), is_split, mariadb, tls, optional });
         Ok(writer)
     }
@@ -221,4 +241,15 @@ fn tls_options(address: &Address) -> Result<(Option<SslOpts>, bool)> {
         }
     };
     Ok((tls.filter(|_| address.parameter("socket").is_none()), mode == "preferred"))
+}
+
+/// The same as the driver makes of `options`.
+fn own_tls(address: &Address, options: &SslOpts) -> Result<rustls::ClientConfig> {
+    let proof = match (options.accept_invalid_certs(), options.skip_domain_validation()) {
+        (true, _) => Proof::None,
+        (_, true) => Proof::Chain,
+        _ => Proof::Name,
+    };
+    let [root, chain, key] = ["ssl-ca", "ssl-cert", "ssl-key"].map(|name| address.parameter(name).map(PathBuf::from));
+    tls::config(address, Wanted { proof, root, is_system: false, chain, key, versions: rustls::ALL_VERSIONS.to_vec() })
 }

@@ -26,6 +26,7 @@ mod record;
 mod repair;
 mod replica;
 mod server;
+mod sha256;
 mod snapshot;
 mod topology;
 mod words;

@@ -1,7 +1,6 @@
 //! PostgreSQL, and openGauss, which descends from its version 9.2.
 
 mod catalog;
-mod certificate;
 mod clock;
 mod column;
 mod connector;

@@ -20,16 +20,20 @@ pub fn steps(report: &Report, table: &TableReport, is_of_fleet: bool) -> Vec<Ste
     let again = match &run {
         Some(run) => format!("check --only-failed {run}"),
         None if table.table.starts_with("(server).") => "check --cutover".into(),
+        // It stands for tables whose names are not known.
+        None if table.table.ends_with(".*") => "check".into(),
         None => format!("check --include {}", quoted(&pattern(&table.table))),
     };
     let open: Vec<_> = table.structure.iter().filter(|diff| !diff.waived).collect();
     let mut steps = Vec::new();
-    if open.iter().any(|diff| diff.kind == "table") {
-        steps.push(step(
-            "Copy the table to the side that lacks it, or drop it from the other. Then check again",
-            again.clone(),
-        ));
-    } else if !open.is_empty() {
+    if let Some(lone) = open.iter().find(|diff| diff.kind == "table") {
+        let what = match lone.source {
+            Some(_) => "Copy the table to the target. Then check again",
+            None => "Find out who made it on the target. If it is to stay, add --exclude for it. Then check again",
+        };
+        return vec![step(what, again)];
+    }
+    if !open.is_empty() {
         let what = match open.iter().all(|diff| diff.fix.is_some()) {
             true => "Run each fix on the target. Then check again",
             false => "Change the target's definition to match the source's. Then check again",
@@ -54,7 +58,7 @@ pub fn steps(report: &Report, table: &TableReport, is_of_fleet: bool) -> Vec<Ste
                 "See the statements that would mend the rows of this run's tables; this changes nothing",
                 format!("repair {run}"),
             ),
-            step("Run them on the target", format!("repair {run} --apply")),
+            step("Run them on the target, for all of those tables", format!("repair {run} --apply")),
         ]),
         (true, None) => steps.push(step("List the rows that differ", again)),
         _ if table.verdict == Verdict::Inconsistent && open.is_empty() => {
@@ -68,13 +72,33 @@ pub fn steps(report: &Report, table: &TableReport, is_of_fleet: bool) -> Vec<Ste
     steps
 }
 
-/// A glob that matches the name. `?` stands in for what a glob, a list or a terminal would take for its own.
+/// A glob that matches no other name, except that `?` stands in for what a terminal would take for its own.
 fn pattern(name: &str) -> String {
-    let is_special = |c: char| c.is_control() || "*?[]{},\\".contains(c);
-    name.chars().map(|c| if is_special(c) { "?".repeat(c.len_utf8()) } else { c.to_string() }).collect()
+    let escaped = |c: char| match c {
+        '*' | '?' | '[' | ']' | '{' | '}' | ',' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => "?".repeat(c.len_utf8()),
+        _ => c.to_string(),
+    };
+    name.chars().map(escaped).collect()
 }
 
 /// Only a zero character cannot be quoted, and no argument can hold one.
 fn quoted(text: &str) -> Cow<'_, str> {
     shlex::try_quote(text).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use comparator::{Rules, Selection};
+
+    use super::*;
+
+    #[test]
+    fn a_pattern_names_one_table() {
+        for name in ["a*", "a?", "a[b]", "a{b,c}", "a\\b"] {
+            let rules = Rules { include: vec![pattern(&format!("d.{name}"))], ..Rules::default() };
+            let includes = |name| Selection::new(&rules).unwrap().includes(&TableName::new("d", name));
+            assert!(includes(name) && !includes("ab") && !includes("axb"), "{name}");
+        }
+    }
 }

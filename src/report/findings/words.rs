@@ -14,7 +14,7 @@ pub fn summary(table: &TableReport) -> String {
     let rows = [
         (table.missing, "missing on the target"),
         (table.extra, "only on the target"),
-        (table.changed, "with other values"),
+        (table.changed, "with different values"),
         (table.undecided, "with no verdict"),
     ];
     let rows =

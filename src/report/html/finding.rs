@@ -44,12 +44,12 @@ impl<'a> Problems<'a> {
         html! { @if !self.tables.is_empty() {
             h2 { "Findings" }
             table.cards id={ (self.prefix) "tables" } {
-                thead { tr { th { "Where" } th { "Verdict" } th { "What" } th { "Since" } } }
+                thead { tr { th { "Where" } th { "Verdict" } th { "What" } th { "Wrong since" } } }
                 tbody { @for table in &self.tables { tr {
                     td { a href={ "#" (self.id(table)) } { (name(&table.table)) } }
                     td { (badge(table.verdict.name())) }
                     td { (name(&summary(table))) }
-                    td data-label="Since" { @if let Some(since) = since(table) { (since) } @else { em { "not known" } } }
+                    td data-label="Wrong since" { @if let Some(since) = since(table) { (since) } @else { em { "not known" } } }
                 } } }
             }
         } }
@@ -84,7 +84,7 @@ impl<'a> Problems<'a> {
             } }
             @if table.rows_capped { p { (HumanCount(table.differing())) " rows differ; " (HumanCount(table.rows.len() as u64)) " are listed." } }
             @if !table.chunks.is_empty() { details {
-                summary { "Queries for the ranges of rows that did not pass" }
+                summary { "Queries that show these rows and their neighbours" }
                 @for chunk in table.chunks.iter().take(MOST_CHUNKS) {
                     p { (badge(chunk.verdict.name())) " " (name(&bounds(chunk))) }
                     @if let Some(select) = &chunk.select { pre { (select) ";" } }
@@ -121,7 +121,7 @@ fn row(row: &RowReport) -> Markup {
     let what = match row.kind {
         DiffKind::Missing => "is missing on the target",
         DiffKind::Extra => "is only on the target",
-        DiffKind::Changed => "has other values",
+        DiffKind::Changed => "differs in these columns:",
     };
     html! { .entry {
         p {

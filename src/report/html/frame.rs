@@ -38,7 +38,7 @@ pub fn time(time: Timestamp) -> Markup {
     html! { time datetime=(time) { (time.strftime("%F %T UTC")) } }
 }
 
-/// Lines of a `dl`.
+/// Lines of a `dl`, on what was compared.
 pub fn servers(report: &Report) -> Markup {
     let line = |side: &str, server: &Option<Server>| {
         html! { @if let Some(server) = server {
@@ -46,7 +46,10 @@ pub fn servers(report: &Report) -> Markup {
             dd { (name(&server.url)) " " small { (server.product) " " (server.version) } }
         } }
     };
-    html! { (line("Source", &report.source)) (line("Target", &report.target)) }
+    html! {
+        (line("Source", &report.source)) (line("Target", &report.target))
+        @if let Some(limits) = report.limited_by() { dt { "Limited by" } dd { b { (name(&limits)) } } }
+    }
 }
 
 /// What a verdict leaves open.
@@ -60,7 +63,7 @@ pub fn caveats(report: &Report) -> Markup {
             h2 { "What was not compared" }
             ul { @for entry in &report.not_compared { li {
                 b { (entry.kind) } @if let Some(count) = entry.count { " (" (count) ")" } ": " (entry.reason)
-                @if let Some(option) = &entry.option { ". " code { (option) } " adds it" }
+                @if let Some(option) = &entry.option { ". " code.flag { (option) } " adds it" }
             } } }
         }
     }

@@ -13,7 +13,7 @@ use crate::report::findings::counted;
 use crate::report::model::{Outcome, Report};
 
 /// A verdict that is older than this is not called current.
-const FRESH: Duration = Duration::from_secs(30);
+const FRESH: Duration = Duration::from_secs(10);
 
 /// One target, at present.
 pub struct Live {
@@ -93,9 +93,14 @@ impl Live {
                 h1 { (answer) }
                 @for obstacle in &obstacles { p.lead { (obstacle) } }
                 @if tone == Outcome::Consistent {
-                    p.lead { "No difference is known. Stop the application's writes, run " code { "rowproof gate" } ", and switch if it says “consistent”." }
-                    @if report.not_compared.iter().any(|entry| entry.option.as_deref() == Some("--cutover")) {
-                        p { "Counters, accounts and settings are not watched. " code { "rowproof check --cutover" } " compares them." }
+                    p.lead { "No difference is known" @if report.limited_by().is_some() { " in what is watched: see “Limited by” below" } "." }
+                    ol {
+                        li { "Stop the application's writes." }
+                        li { "Run " code.flag { "rowproof gate --watcher" } " with this page's address. It waits until the last write has been checked." }
+                        @if report.not_compared.iter().any(|entry| entry.option.as_deref() == Some("--cutover")) {
+                            li { "Run " code.flag { "rowproof check --cutover" } ", as counters, accounts and settings are not watched." }
+                        }
+                        li { "Switch if the answer is “consistent” each time." }
                     }
                 }
             }
@@ -104,12 +109,17 @@ impl Live {
                 dt { "Verdict" }
                 dd { (badge(report.verdict.name())) @if let Some(age) = self.age(now) { " and " (span(age)) " old" } }
                 dt { "Target's lag" }
-                dd { @if let Some(lag) = self.lag { (span(lag)) } @else { em { "rowproof cannot see it" } } }
+                dd { @match (self.lag, self.age(now)) {
+                    // A lag is of the last change that the target took, so it stands still when the target does.
+                    (Some(lag), Some(age)) if age > lag + FRESH / 2 => { "between " (lag.as_secs()) "s and " (span(age)) },
+                    (Some(lag), _) => (span(lag)),
+                    (None, _) => em { "rowproof cannot see it" },
+                } }
                 @if let Some([rows, tables]) = self.waiting {
                     dt { "To be checked" }
                     dd { (counted(rows, "changed row")) @if tables > 0 { ", and more of " (counted(tables, "table")) } }
                 }
-                dt { "Last full read" }
+                dt { "Last read of all rows" }
                 dd { @if let Some(began) = report.read_in_full { "began " (time(began)) } @else { em { "none yet" } } }
             }
         } }

@@ -25,9 +25,8 @@ fn port(server: &Server) -> String {
 
 /// With the test's folder for a home.
 async fn check(rowproof: &Rowproof, source: &str, args: &[&str]) -> Outcome {
-    let mut command =
-        rowproof.command(&[&["check", "--method=independent", "--source", source], &STATIC[..], args].concat());
-    Outcome::of(command.env("HOME", rowproof.path("")).spawn().unwrap()).await
+    let mut command = rowproof.command(&[&["check", "--source", source], &STATIC[..], args].concat());
+    Outcome::of(command.env("HOME", rowproof.path("")).env("ROWPROOF_METHOD", "independent").spawn().unwrap()).await
 }
 
 #[tokio::test]
@@ -82,7 +81,7 @@ async fn option_files_and_login_paths_are_read_as_the_client_reads_them() {
 async fn a_password_goes_in_clear_text_only_if_asked_and_only_in_private() {
     let accounts = "INSTALL PLUGIN cleartext_plugin_server SONAME 'auth_test_plugin.so'; \
         CREATE USER iam IDENTIFIED WITH cleartext_plugin_server AS 'token'; GRANT SELECT ON *.* TO iam; \
-        CREATE USER old IDENTIFIED WITH sha256_password";
+        INSTALL PLUGIN test_plugin_server SONAME 'auth_test_plugin.so'; CREATE USER odd IDENTIFIED WITH test_plugin_server";
     let pair = pair(Flavor::MySql57, accounts).await;
     let (rowproof, url) = (Rowproof::new(&pair), pair.source.url_as("iam", "token"));
     let socket = format!("socket={}", pair.source.socket().display());
@@ -90,9 +89,7 @@ async fn a_password_goes_in_clear_text_only_if_asked_and_only_in_private() {
         check(&rowproof, &format!("{url}?{refused}"), &[]).await.refuses(&["enable-cleartext-plugin", "TLS"]);
     }
     check(&rowproof, &format!("{url}?{socket}&enable-cleartext-plugin=true"), &[]).await.exits(0);
-    check(&rowproof, &pair.source.url_as("old", "pw"), &[])
-        .await
-        .refuses(&["sha256_password", "caching_sha2_password"]);
+    check(&rowproof, &pair.source.url_as("odd", "pw"), &[]).await.refuses(&["auth_test_plugin", "does not speak"]);
 }
 
 #[tokio::test]
@@ -103,4 +100,20 @@ async fn an_account_with_parsec_logs_in() {
     check(&rowproof, &pair.source.url_as("ro", "pw"), &[]).await.exits(0);
     check(&rowproof, &pair.source.url_as("ro", "wrong"), &[]).await.refuses(&["Access denied"]);
     check(&rowproof, &pair.source.url_as("ro", ""), &[]).await.refuses(&["password"]);
+}
+
+#[tokio::test]
+async fn an_account_with_sha256_password_logs_in_with_tls_and_without() {
+    let pair = pair(Flavor::MySql84, "CREATE USER old IDENTIFIED WITH sha256_password BY 'a password that is longer than a nonce'; GRANT ALL ON *.* TO old").await;
+    let (rowproof, url) = (Rowproof::new(&pair), pair.source.url_as("old", "a password that is longer than a nonce"));
+    let [ca, stranger] =
+        [&pair.source, &pair.target].map(|server| format!("ssl-ca={}", server.data_dir().join("ca.pem").display()));
+    let socket = format!("socket={}", pair.source.socket().display());
+    for (parameters, tls) in [("", true), (&*ca, true), ("ssl-mode=disabled", false), (&*socket, false)] {
+        let report = check(&rowproof, &format!("{url}?{parameters}"), &[]).await.exits(0).json();
+        assert_eq!(report["source"]["tls"], tls);
+    }
+    check(&rowproof, &url, &["--method=builtin"]).await.exits(0);
+    check(&rowproof, &format!("{url}?{stranger}&ssl-mode=verify-identity"), &[]).await.refuses(&["TLS"]);
+    check(&rowproof, &pair.source.url_as("old", "wrong"), &[]).await.refuses(&["Access denied"]);
 }

@@ -50,7 +50,9 @@ async fn the_live_page_follows_the_verdict_in_place_and_says_when_it_has_lost_co
     pair.source.run(&format!("CREATE DATABASE shop; {}", tables.collect::<String>())).await;
     pair.sync().await;
     let rowproof = Rowproof::new(&pair);
-    let watch = Running::watch(&rowproof, &[]).await;
+    let watch = Running::watch(&rowproof, &["--exclude=shop.t19"]).await;
+    let gate = rowproof.run(&["gate", "--watcher", &watch.address]).await.exits(0).json();
+    assert_eq!(gate["limited_by"], "exclude shop.t19");
     let mut node = browser("live", &format!("http://{}/", watch.address));
     let mut asked = BufReader::new(node.stdout.take().unwrap()).lines();
     if asked.next_line().await.unwrap().is_some() {

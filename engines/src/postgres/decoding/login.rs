@@ -18,8 +18,8 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::config::ChannelBinding as Binding;
 use tokio_rustls::TlsConnector;
 
-use crate::postgres::certificate;
 use crate::postgres::dial::{Dialer, Way};
+use crate::tls::certificate;
 
 /// Whatever the user has named the other connections, so that this one cannot pass for a synchronous standby.
 pub const APPLICATION: &str = "rowproof";
