@@ -8,7 +8,7 @@ use check::{Journal, Resumption, Settings, Spool, Survey, TableResult};
 use engines::Dialect;
 use proto::{Cause, ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
 
-use crate::report::{Report, TableReport};
+use crate::report::{Report, TableReport, has_large_value};
 use crate::script::{Found, Script};
 use crate::store::{Findings, Run, Store, TableState, history};
 
@@ -214,6 +214,8 @@ impl Journal for Recorder {
         let (verdict, reason) = (report.verdict.name(), report.reason.as_deref());
         tracing::info!(target = self.target_name, table = %crate::report::printable(&report.table), verdict, rows = report.source_rows, differing = report.differing(), reason, "checked");
         let is_whole = !report.rows_capped && !result.rows.is_empty() && !self.is_redacted();
+        // A repair reads such rows again.
+        let is_whole = is_whole && !result.rows.iter().any(has_large_value);
         let findings = result.plan.filter(|_| is_whole).map(|plan| Findings { plan, rows: result.rows });
         if self.is_redacted() {
             report.redact();

@@ -44,6 +44,8 @@ pub struct Chunker {
     /// The last chunk that the sample left out. It has rows.
     skipped: Option<Span>,
     is_shared: bool,
+    /// The table has proved to have less than a chunk's rows.
+    is_small: bool,
 }
 
 impl Chunker {
@@ -79,6 +81,7 @@ impl Chunker {
             sample: sample.filter(|_| request.ordered).map(|sample| (sample.percent / 100.0, start(sample.seed))),
             has_rows: false,
             skipped: None,
+            is_small: false,
         }
     }
 
@@ -98,6 +101,16 @@ impl Chunker {
     /// No table passes with none of its rows read.
     fn owed(&self) -> Option<&Span> {
         self.skipped.as_ref().filter(|_| self.todo.is_empty() && !self.has_rows)
+    }
+
+    /// Finds out, if that is cheap, whether all that is left is a small table, whole.
+    pub async fn try_small(&mut self) -> bool {
+        let (view, most) = (&self.request.view, self.sizer.rows().min(2 * View::SMALL_ROWS));
+        let is_whole = self.request.ordered && self.part.is_none() && self.todo == [Span::default()];
+        if let Some(small) = self.source.small_reads().filter(|_| is_whole && view.seems_small()) {
+            self.is_small = small.has_fewer(view, most).await == Some(true);
+        }
+        self.is_small
     }
 
     /// After an error, it can be called again.
@@ -138,7 +151,7 @@ impl Chunker {
     }
 
     async fn cut(&self, span: Span) -> Result<(Option<Span>, Option<Span>)> {
-        let bound = match self.request.ordered {
+        let bound = match self.request.ordered && !self.is_small {
             true => self.boundary(&span, self.sizer.rows()).await?,
             false => None,
         };
@@ -153,7 +166,9 @@ impl Chunker {
         let is_key = |index: &Index| {
             index.unique && index.parts.iter().map(|part| part.column).eq([Some(view.fields[0].column)])
         };
+        // Over many partitions, planning a query costs more than its walk.
         let may_leap = !self.sizer.is_fixed()
+            && !view.table.has_partitions
             && rows >= 32 * STEPS
             && self.request.leads_with_integer
             && view.table.indexes.iter().any(is_key);

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use proto::{ErrorKind, Record, Result, Span, Sums, lock};
 use reader::{Extent, Held, Sizer};
-use tokio::sync::Mutex as AsyncMutex;
+use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 
 use crate::agent::Agent;
 use crate::chunker::{Beside, Chunker, Sample};
@@ -32,6 +32,8 @@ pub struct Cutting {
     pub rows: Option<u64>,
     pub part: Option<(Part, Beside)>,
     pub sample: Option<Sample>,
+    /// Some server that reads the chunks is a long round trip away.
+    pub is_far: bool,
 }
 
 pub struct Chunk {
@@ -68,6 +70,7 @@ pub struct Scan {
     pub has_thin_slices: AtomicBool,
     /// The source's index has been held against its stored rows.
     pub is_audited: AsyncMutex<bool>,
+    is_small: OnceCell<bool>,
     agent: Arc<Agent>,
     /// `None` for a scan that another process made.
     chunkers: Option<AsyncMutex<[Chunker; 2]>>,
@@ -90,18 +93,18 @@ impl Chunk {
 
 impl Scan {
     pub fn new(agent: &Arc<Agent>, request: Request, cutting: Cutting) -> Self {
-        let Cutting { again, todo, rows, part, sample } = cutting;
+        let Cutting { again, todo, rows, part, sample, is_far } = cutting;
         let fixed = rows.or(sample.map(|sample| sample.chunk_rows(&request.view)));
         let most = agent.reader.throttle.rate(&request.view).map(|rate| rate / 2);
-        let (sizer, source) = (Arc::new(Sizer::new(&request.view, fixed, most)), &agent.reader.database);
+        let (sizer, source) = (Arc::new(Sizer::new(&request.view, fixed, most, is_far)), &agent.reader.database);
         let cut = Cut { rest: [again.clone(), todo.clone()].concat(), ..Cut::default() };
         let chunkers = [
             Chunker::new(&request, source, &sizer, again, (None, None)),
             Chunker::new(&request, source, &sizer, todo, (part, sample)),
         ];
-        let (has_thin_slices, is_audited, kept) = Default::default();
+        let (has_thin_slices, is_audited, is_small, kept) = Default::default();
         let (agent, chunkers) = (agent.clone(), Some(chunkers.into()));
-        Self { request, sizer, has_thin_slices, is_audited, agent, chunkers, cut: cut.into(), kept }
+        Self { request, sizer, has_thin_slices, is_audited, is_small, agent, chunkers, cut: cut.into(), kept }
     }
 
     pub(crate) fn keeping(self, kept: &Arc<Kept>) -> Self {
@@ -131,6 +134,24 @@ impl Scan {
     /// Whether a sample has left out any chunk.
     pub fn has_skipped(&self) -> bool {
         lock(&self.cut).has_skipped
+    }
+
+    /// Before the first chunk: finds out, if that is cheap, whether the table is one small chunk.
+    pub async fn try_small(&self) -> bool {
+        let (view, reader) = (&self.request.view, &self.agent.reader);
+        let ask = async || match self.chunkers.as_ref().filter(|_| view.seems_small()) {
+            Some(chunkers) if reader.throttle.admit_scan(view, 0).await.is_ok() => {
+                let [again, todo] = &mut *chunkers.lock().await;
+                again.is_done() && todo.try_small().await
+            }
+            _ => false,
+        };
+        *self.is_small.get_or_init(ask).await
+    }
+
+    /// Whether the span is all of a table that has proved small.
+    pub fn is_small(&self, span: &Span) -> bool {
+        self.is_small.get() == Some(&true) && *span == Span::default()
     }
 
     /// The chunk after the first `count`, once the source's limits allow it. After an error, it can be called again.
@@ -163,7 +184,10 @@ impl Scan {
             return Ok((record, slot.snapshot.upgrade().filter(|_| hold)));
         }
         let slices = self.slices(&chunk.span);
-        let mut read = self.agent.record(self.agent.reader.sum(self.extent(&slices), hold)).await?;
+        let mut read = match self.is_small(&chunk.span) && !hold {
+            true => self.agent.record(self.agent.reader.sum_small(&self.request.view)).await?,
+            false => self.agent.record(self.agent.reader.sum(self.extent(&slices), hold)).await?,
+        };
         let held = read.value.held.take();
         self.account(chunk, read.value.total.count, read.value.took);
         let record = Arc::new(read.map(|summed| Sums { slices, sums: summed.sums, total: summed.total }));

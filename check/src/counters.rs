@@ -15,6 +15,13 @@ pub async fn collisions(session: &Session, job: &Job, plan: &Plan, lacks_rows: b
     // The source's values and counters are of a later moment than a target that is behind.
     let is_wanted = (session.settings.structure || session.settings.cutover) && !session.context.is_behind;
     for counter in plan.target.table.counters.iter().filter(|_| is_wanted) {
+        if !session.settings.cutover
+            && !lacks_rows
+            && let Some(small) = session.link.target.small_reads().filter(|_| plan.target.seems_small())
+            && small.greatest(&plan.target, counter.column).await.is_some_and(|greatest| greatest < counter.next)
+        {
+            continue;
+        }
         let _turn = session.slots.inquiries.acquire().await;
         let in_use = greatest_in_use(session, job, plan, counter, lacks_rows).await?;
         // A row that is gone may live on elsewhere under its number, as with an outbox.

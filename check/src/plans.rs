@@ -24,6 +24,14 @@ impl Plans {
         lock(&self.current).get(table).cloned()
     }
 
+    pub fn all(&self) -> Vec<Arc<Plan>> {
+        lock(&self.current).values().cloned().collect()
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.current).len()
+    }
+
     pub fn adopt(&self, plan: &Arc<Plan>, planned_at: PlannedAt) {
         lock(&self.current).insert(plan.name().clone(), plan.clone());
         for ((follower, view), at) in self.followers.iter().zip([&plan.source, &plan.target]).zip(planned_at) {

@@ -121,8 +121,14 @@ impl Preflight {
             Ok(_) => listen(&link, settings, &start.target_log).await?,
             Err(why) => (Err(why.clone()), Err(why.clone())),
         };
-        let mut survey = survey(settings, &selection, &link, settings.names_must_match).await?;
-        survey.not_compared.extend(census(settings, &selection, &link, survey.is_comparable).await?);
+        // Most links are comparable, so that census need not wait for the survey.
+        let (survey, left_out) = tokio::join!(
+            survey(settings, &selection, &link, settings.names_must_match),
+            census(settings, &selection, &link, true)
+        );
+        let mut survey = survey?;
+        let left_out = if survey.is_comparable { left_out } else { census(settings, &selection, &link, false).await };
+        survey.not_compared.extend(left_out?);
         let behind = behind.filter(|_| follower.is_ok());
         let (settings, prepared) = (settings.clone(), None);
         Ok(Self { settings, link, follower, listener, target_bookmark, survey, selection, behind, has_gap, prepared })

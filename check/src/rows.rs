@@ -10,6 +10,7 @@ use replayer::{Behind, Changes, Passed, Trail, Window};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::blame::may_blame;
+use crate::past::idle;
 use crate::session::{SUSPECT_KILOBYTES, Session};
 
 const BATCH_ROWS: u64 = 2000;
@@ -82,6 +83,10 @@ pub async fn judge(
                 Next::Again => passed.slack,
             });
             suspects.push(suspect);
+        }
+        // A repair rests on no less than the whole wait.
+        if passed.is_blind && !wait.is_zero() && !session.settings.all_rows {
+            idle::credit(session, plan).await?;
         }
         // Past an exact fence, waiting would only give the rows more time to change.
         patience = if is_unsure && wait.is_zero() { Duration::ZERO } else { Rule::next_patience(patience, wait) };

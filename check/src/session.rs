@@ -1,5 +1,6 @@
 //! One connection to the source and to one target, and the parts that work on it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use agent::{Agent, SharedClock};
 use comparator::Selection;
 use engines::{Clock, Database, Link};
 use futures_util::future::OptionFuture;
-use proto::{ErrorKind, Point, Result};
+use proto::{ErrorKind, Point, Result, TableName};
 use reader::{OnPause, Reader, Throttle};
 use replayer::{Fence, FenceKind, Listener, Passed, Replayer};
 use tokio::sync::Semaphore;
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 use crate::facts;
 use crate::guard::Guard;
 use crate::indexes::Indexes;
+use crate::last_write::LastWrites;
 use crate::ledger::Entries;
 use crate::outcome::{Context, Observer, on_pause};
 use crate::plans::{PlannedAt, Plans};
@@ -56,6 +58,7 @@ pub struct Session {
     pub(crate) slots: Slots,
     /// The latest write of a hot row that the target was seen to have.
     pub(crate) sign_of_life: Mutex<Option<Instant>>,
+    pub(crate) last_writes: LastWrites,
     /// Other sessions read through its connection to the source.
     lends_source: bool,
 }
@@ -71,6 +74,10 @@ pub(crate) struct Slots {
     pub cutters: Semaphore,
     /// Tables whose catalog entries or counters are being read, each of which takes a connection.
     pub inquiries: Semaphore,
+    /// Each table that waits to be shown unaltered has a clone.
+    pub inquirers: Arc<()>,
+    /// Of all tables' plans, and when the catalogs were last asked for that.
+    pub fingerprints: tokio::sync::Mutex<Option<(Instant, HashMap<TableName, u64>)>>,
 }
 
 /// What a session shares with others, and what it is for.
@@ -157,6 +164,7 @@ impl Session {
             guard: Guard::new(&settings),
             indexes: Indexes::default(),
             sign_of_life: Mutex::default(),
+            last_writes: LastWrites::default(),
             settings,
             link,
             context,
@@ -263,6 +271,8 @@ impl Slots {
             suspects: Semaphore::new(SUSPECT_KILOBYTES),
             cutters: Semaphore::new(threads + 1),
             inquiries: Semaphore::new(*threads),
+            inquirers: Arc::default(),
+            fingerprints: tokio::sync::Mutex::default(),
         }
     }
 }

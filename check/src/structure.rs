@@ -1,9 +1,10 @@
 //! Plans tables again, and makes sure that a difference in structure is not DDL on its way.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use comparator::{Decision, Stillness};
-use proto::{Affected, ErrorKind, LEDGER_DATABASE, Position, Result, TableName};
+use proto::{Affected, ErrorKind, LEDGER_DATABASE, Plan, Position, Result, TableName};
 use replayer::Passed;
 use tokio::time::Instant;
 
@@ -11,10 +12,14 @@ use crate::blame::may_blame;
 use crate::outcome::TableResult;
 use crate::plans::PlannedAt;
 use crate::retry::is_fatal;
-use crate::session::Session;
+use crate::session::{Session, Slots};
+use crate::settings::Settings;
 use crate::survey::{self, Job, Survey};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// Reading one table's entries costs about as much as reading this many with all the others.
+const TABLES_FOR_ONE: usize = 40;
+const LEAST_INQUIRERS: usize = 8;
 
 /// The catalogs as they are now.
 pub async fn survey(session: &Session) -> Result<Survey> {
@@ -25,10 +30,35 @@ pub async fn survey(session: &Session) -> Result<Survey> {
 
 /// The table as the catalogs have it now; `None` if it is gone from both sides.
 pub async fn describe(session: &Session, old: &Job, definitions: bool) -> Result<Option<Job>> {
-    let _turn = session.slots.inquiries.acquire().await;
+    describe_in(session.slots.inquiries.acquire().await, session, old, definitions).await
+}
+
+async fn describe_in<T>(_turn: T, session: &Session, old: &Job, definitions: bool) -> Result<Option<Job>> {
     let mut job = survey::describe((&session.settings, &session.selection, &session.link), old, definitions).await?;
     job.iter_mut().for_each(|job| session.indexes.avoid(job));
     Ok(job)
+}
+
+/// Whether the catalogs, read after this call, still give the plan.
+pub async fn is_unaltered(session: &Session, job: &Job, plan: &Plan) -> Result<bool> {
+    let (asked, Slots { inquiries, inquirers, fingerprints, .. }) = (Instant::now(), &session.slots);
+    let (_waiting, turn) = (inquirers.clone(), inquiries.acquire().await);
+    let mut last = fingerprints.lock().await;
+    let is_fresh = last.as_ref().is_some_and(|(put, _)| *put > asked);
+    if !is_fresh && Arc::strong_count(inquirers) > LEAST_INQUIRERS.max(session.plans.count() / TABLES_FOR_ONE) {
+        let (put, settings) =
+            (Instant::now(), Settings { structure: false, cutover: false, ..session.settings.clone() });
+        // What goes wrong here shows again below, for the table that it is about.
+        let jobs = survey::survey(&settings, &session.selection, &session.link, false).await.unwrap_or_default().jobs;
+        *last =
+            Some((put, jobs.into_iter().filter_map(|job| Some((job.name, job.plan.ok()?.fingerprint()))).collect()));
+    }
+    if last.as_ref().is_some_and(|(put, all)| *put > asked && all.get(&job.name) == Some(&plan.fingerprint())) {
+        return Ok(true);
+    }
+    drop(last);
+    let now = describe_in(turn, session, job, false).await?.and_then(|job| job.plan.ok());
+    Ok(now.is_some_and(|now| now.fingerprint() == plan.fingerprint()))
 }
 
 /// Like `describe`, behind the fence, and makes the new plan current.

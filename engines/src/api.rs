@@ -9,7 +9,10 @@ use proto::{
     Step, TableName, Tally, Value, View,
 };
 
-use crate::{Identity, Role, ScriptTarget};
+use crate::{Identity, Role, ScriptTarget, SmallReads};
+
+/// From this round trip on, a request costs more than most reads do.
+pub const FAR: Duration = Duration::from_millis(10);
 
 /// Which part of the catalog to read.
 #[derive(Clone, Copy)]
@@ -36,6 +39,15 @@ pub trait Database: Send + Sync {
     /// `Some` where reading its log takes a replication slot.
     fn slots(&self) -> Option<&dyn Slots> {
         None
+    }
+
+    fn small_reads(&self) -> Option<&dyn SmallReads> {
+        None
+    }
+
+    /// The least time that a request has taken.
+    fn round_trip(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Asks the server now.
@@ -96,7 +108,8 @@ pub struct Slot {
     pub held: Option<u64>,
 }
 
-/// A read-only view of one moment, unless the table `lacks_snapshots`. Dropping it ends the transaction.
+/// A read-only view of one moment, unless the table `lacks_snapshots`. That moment may be as late as its first read.
+/// Dropping it ends the transaction.
 #[async_trait]
 pub trait Snapshot: Send {
     /// How long it may stay open between reads without harm.
@@ -354,6 +367,11 @@ pub trait ChangeLog: Send + Sync {
     /// A place from which it takes about `bytes` to read to the end, at most.
     async fn recent(&self, _bytes: u64) -> Result<Option<Resume>> {
         Ok(None)
+    }
+
+    /// For a place from `recent`: all before it was logged at least this long ago.
+    async fn age(&self, _place: &Resume) -> Result<Duration> {
+        Ok(Duration::ZERO)
     }
 
     /// What a `Stamp` has as its origin if the transaction is this server's own.

@@ -11,6 +11,7 @@ mod mongodb;
 mod mysql;
 mod option_files;
 mod postgres;
+mod small;
 mod sql;
 mod sql_link;
 mod tls;
@@ -24,6 +25,7 @@ pub use link::*;
 pub use manners::{Manners, SlotUse};
 pub use mysql::Found;
 use proto::Result;
+pub use small::SmallReads;
 
 /// Connects to both servers, and finds out what they offer. Writes nothing.
 pub async fn connect(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {

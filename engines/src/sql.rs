@@ -1,13 +1,15 @@
 //! What the SQL engines share.
 
+mod convoy;
 mod session;
 mod text;
 mod trigger;
 
 use std::sync::Arc;
 
+pub use convoy::{Convoy, Numbers, linger};
 use proto::{ErrorKind, Result};
-pub use session::{After, LEASE_LIMIT, Limit, TIDY_LIMIT, silence, supervised};
+pub use session::{After, LEASE_LIMIT, Limit, RoundTrip, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};
 pub use trigger::effect;
 

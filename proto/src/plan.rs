@@ -91,6 +91,8 @@ pub struct View {
 }
 
 impl View {
+    pub const SMALL_ROWS: u64 = 5000;
+
     pub fn column(&self, field: usize) -> &Column {
         &self.table.columns[self.fields[field].column]
     }
@@ -104,6 +106,13 @@ impl View {
     /// The catalog's estimate, or a guess where it has none.
     pub fn row_bytes(&self) -> u64 {
         if self.table.row_bytes == 0 { 200 } else { self.table.row_bytes.max(32) }
+    }
+
+    /// Whether the catalog suggests that reading it costs less than asking for it does.
+    pub fn seems_small(&self) -> bool {
+        let Table { estimated_rows: rows, partitions, has_partitions, query, .. } = &self.table;
+        let is_plain = self.index.is_some() && partitions.is_empty() && !has_partitions && query.is_none();
+        is_plain && *rows <= Self::SMALL_ROWS && rows * self.row_bytes() <= 1 << 20
     }
 
     /// Equal for two views whose readings can stand in for each other.

@@ -1,6 +1,7 @@
 //! Reads one server, a few queries at a time and in bounded memory, and yields to production. The agent has a reader
 //! for the source, and each replayer one for its target.
 
+mod gauge;
 mod held;
 mod listing;
 mod read;

@@ -95,6 +95,16 @@ impl Reader {
         Ok((self.turns.acquire().await.ok(), self.database.snapshot().await?))
     }
 
+    /// Of a table that has proved small on the source. It takes no turn, as all such reads share one request at a time.
+    pub async fn sum_small(&self, view: &View) -> Result<Summed> {
+        if let Some(small) = self.database.small_reads().filter(|_| view.seems_small())
+            && let Some(total) = small.checksum(view).await
+        {
+            return Ok(Summed { sums: vec![total], total, ..Summed::default() });
+        }
+        self.sum_once(view, &[Span::default()], false).await
+    }
+
     async fn sum_once(&self, view: &View, spans: &[Span], hold: bool) -> Result<Summed> {
         let _turn = self.turns.acquire().await;
         let since = Instant::now();
@@ -107,7 +117,7 @@ impl Reader {
             }
             sums => sums?,
         };
-        let (total, took) = (Checksum::total(&sums, view.hashing.fold), query_time(since, opening));
+        let (total, took) = (Checksum::total(&sums, view.hashing.fold), self.query_time(since, opening));
         Ok(Summed { sums, total, held: hold.then(|| Held::new(snapshot)), took })
     }
 
@@ -125,14 +135,14 @@ impl Reader {
         for span in spans {
             snapshot.hashes(view, span, keys, &mut |key, hash| into.push(key, hash, view.hashing.fold)).await?;
         }
-        into.end_run().map(|()| query_time(since, opening))
+        into.end_run().map(|()| self.query_time(since, opening))
     }
-}
 
-/// Less the round trips, which opening the snapshot shows the cost of: no smaller chunk would save them.
-fn query_time(since: Instant, opening: Duration) -> Duration {
-    let query = since.elapsed() - opening;
-    query.saturating_sub(2 * opening).max(query / 4)
+    /// Less the round trips, which opening the snapshot shows the cost of: no smaller chunk would save them.
+    fn query_time(&self, since: Instant, opening: Duration) -> Duration {
+        let query = since.elapsed() - opening;
+        query.saturating_sub((2 * opening).max(self.database.round_trip())).max(query / 4)
+    }
 }
 
 struct Pages<'a> {

@@ -9,13 +9,14 @@ use proto::{Result, View, lock};
 use tokio::time::Instant;
 
 use crate::Schedule;
+use crate::gauge::Gauge;
 
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     pub schedule: Option<Schedule>,
-    /// A status figure of either server, and the most it may be.
+    /// A status figure of either server or, ending in `/s`, its rise in a second; and the most it may be.
     pub max_load: Vec<(String, f64)>,
     pub rows_per_second: Option<u64>,
     pub bytes_per_second: Option<u64>,
@@ -48,12 +49,9 @@ pub type OnPause = Arc<dyn Fn(Pause, Duration) + Send + Sync>;
 /// For one server.
 pub struct Throttle {
     limits: Limits,
-    /// `source` or `target`.
-    side: &'static str,
-    server: Arc<dyn Database>,
     paused: OnPause,
     /// One caller waits at a time, so that a pause is counted once.
-    turn: tokio::sync::Mutex<()>,
+    turn: tokio::sync::Mutex<Gauge>,
     window_turn: tokio::sync::Mutex<()>,
     lag_turn: tokio::sync::Mutex<()>,
     /// When the rows read so far will have been paid for.
@@ -63,11 +61,11 @@ pub struct Throttle {
 impl Throttle {
     /// Fails if the server has no such figure as `--max-load` names.
     pub async fn new(limits: &Limits, side: &'static str, server: &Arc<dyn Database>, paused: OnPause) -> Result<Self> {
-        let (turn, window_turn, lag_turn) = Default::default();
-        let (limits, server, paid_at) = (limits.clone(), server.clone(), Mutex::new(Instant::now()));
-        let throttle = Self { limits, side, server, paused, turn, window_turn, lag_turn, paid_at };
-        throttle.overload().await?;
-        Ok(throttle)
+        let (mut gauge, window_turn, lag_turn) =
+            (Gauge::new(side, server, &limits.max_load), Default::default(), Default::default());
+        gauge.read().await?;
+        let (limits, paid_at) = (limits.clone(), Mutex::new(Instant::now()));
+        Ok(Self { limits, paused, turn: gauge.into(), window_turn, lag_turn, paid_at })
     }
 
     /// The rows of this table that the limits allow each second.
@@ -111,13 +109,13 @@ impl Throttle {
 
     /// Waits until `rows` more may be read.
     pub async fn admit(&self, view: &View, rows: u64) -> Result<()> {
-        let _turn = self.turn.lock().await;
+        let (asked, mut gauge) = (Instant::now(), self.turn.lock().await);
         let mut announced = None;
         loop {
             let unpaid = lock(&self.paid_at).saturating_duration_since(Instant::now());
             let (pause, wait, why) = if !unpaid.is_zero() {
                 (Pause::Rate, unpaid.min(POLL / 5), None)
-            } else if let Some(why) = self.overload().await? {
+            } else if let Some(why) = gauge.overload(asked).await? {
                 (Pause::Load, POLL, Some(why))
             } else {
                 self.correct(view, 0, rows);
@@ -140,15 +138,5 @@ impl Throttle {
             true => Instant::now().max(*paid_at) + cost,
             false => paid_at.checked_sub(cost).unwrap_or(*paid_at),
         };
-    }
-
-    async fn overload(&self) -> Result<Option<String>> {
-        for (name, most) in &self.limits.max_load {
-            let load = self.server.load(name).await?;
-            if load > *most {
-                return Ok(Some(format!("{name} is {load} on the {}, over --max-load {most}", self.side)));
-            }
-        }
-        Ok(None)
     }
 }

@@ -137,9 +137,9 @@ impl Options {
         let load = |text: &String| {
             let parsed =
                 text.split_once('=').and_then(|(name, most)| Some((name.trim().to_owned(), most.trim().parse().ok()?)));
-            parsed
-                .filter(|(_, most): &(String, f64)| most.is_finite())
-                .ok_or_else(|| self.invalid("max-load", text, "write NAME=N, such as Threads_running=25"))
+            parsed.filter(|(_, most): &(String, f64)| most.is_finite()).ok_or_else(|| {
+                self.invalid("max-load", text, "write NAME=N, such as Threads_running=25 or Bytes_sent/s=50000000")
+            })
         };
         Ok(Limits {
             schedule: self.optional("window", str::parse)?,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use proto::{Checksum, ChunkResult, Key, Kind, Plan, Point, RowDiff, Verdict, View};
 use serde_json::{Value, json};
 
+use super::large::excerpts;
 use super::model::{CHANGES, ChunkReport, FORMAT, Filters, Report, RowReport, Server, TableReport, Through};
 
 /// How many of a table's chunks that are not consistent are listed.
@@ -199,13 +200,15 @@ fn tile(verdict: Verdict) -> char {
 
 fn row(plan: &Plan, diff: &RowDiff, dialect: &dyn Dialect) -> RowReport {
     let name = |field: usize| plan.source.column(field).name.clone();
-    let differences =
-        diff.changed_fields().flat_map(|(field, source, target)| dialect.differences(&name(field), source, target));
     let sides = |Difference { name, source, target }| (name, json!({ "source": source, "target": target }));
+    let columns = |(field, source, target)| match excerpts([source, target]).filter(|_| !dialect.has_documents()) {
+        Some(excerpts) => vec![(name(field), excerpts)],
+        None => dialect.differences(&name(field), source, target).into_iter().map(sides).collect(),
+    };
     RowReport {
         kind: diff.kind(),
         key: diff.key.0.iter().enumerate().map(|(field, value)| (name(field), Value::from(value.shown()))).collect(),
-        columns: differences.map(sides).collect(),
+        columns: diff.changed_fields().flat_map(columns).collect(),
         copies: (diff.copies > 1).then_some(diff.copies),
         cause: None,
         last_equal: None,

@@ -5,6 +5,7 @@ mod csv;
 mod findings;
 mod fleet;
 mod html;
+mod large;
 mod merge;
 mod model;
 mod output;
@@ -12,6 +13,7 @@ mod text;
 
 pub use fleet::{FleetReport, Reports};
 pub use html::{Live, live_page};
+pub use large::has_large_value;
 pub use merge::combine;
 pub use model::{FORMAT, Outcome, REDACTED, Report, RowReport, Server, TableReport, Through, not_compared};
 pub use output::{Format, Output};

@@ -178,7 +178,7 @@ pub struct RowReport {
     pub kind: DiffKind,
     /// Strings and nulls, in the key's order.
     pub key: Map<String, Value>,
-    /// For each column, an object with `source` and `target`.
+    /// For each column, an object with `source` and `target`, and a `note` if they are excerpts.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub columns: Map<String, Value>,
     /// Only if more than one.

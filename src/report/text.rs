@@ -144,6 +144,7 @@ fn row(row: &RowReport) -> Vec<String> {
             format!("{:<7} {name}  {source}", ""),
             format!("{:<7} {}  {target}", "", " ".repeat(name.width())),
         ]);
+        lines.extend(values["note"].as_str().map(|note| format!("{:<7} {}  {note}", "", " ".repeat(name.width()))));
     }
     lines.extend(row.origin().map(|origin| format!("{:<7} {origin}", "")));
     lines

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod cli;
+mod cost;
 mod fleet;
 mod inventory;
 mod layout;

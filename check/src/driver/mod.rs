@@ -31,7 +31,7 @@ use crate::survey::Job;
 use crate::table::OnChunk;
 
 /// Tables that are read at once. Most of them only wait for their turn.
-const OPEN_TABLES: usize = 64;
+const OPEN_TABLES: usize = 256;
 /// The same for a target that is not prompt, so that all wait out one delay together.
 const OPEN_TABLES_IF_LATE: usize = 10_000;
 /// A table this small is one chunk, which cannot be paced.

@@ -3,6 +3,7 @@
 
 mod anchor;
 pub mod causes;
+pub mod idle;
 pub mod since;
 mod walk;
 

@@ -12,7 +12,7 @@ use comparator::NO_LOG;
 use proto::{Checksum, ChunkResult, Position, Result, Span};
 use reader::Groups;
 use replayer::{Passed, Trail};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 
 use super::narrow::{Sides, narrow};
 use super::sweep::Sweep;
@@ -53,7 +53,9 @@ pub async fn at_sums(sweep: &Sweep, number: u64, chunk: &Chunk, turn: Place) -> 
     let mut waiting = Some((turn, held));
     let passed = replayer.fence.pass_holding(record.point.clone(), &mut waiting).await?;
     let (turn, held) = waiting.unwrap_or_default();
-    let place = session.slots.sifting.clone().acquire_owned().await.ok();
+    // A small table needs a place only once it has listings.
+    let (take_place, is_light) = (|| session.slots.sifting.clone().acquire_owned(), sweep.scan.is_small(span));
+    let mut place = if is_light { None } else { take_place().await.ok() };
     if turn.is_none() && !is_small {
         replayer.reader.throttle.admit_scan(&sweep.plan.source, 0).await?;
     }
@@ -61,7 +63,13 @@ pub async fn at_sums(sweep: &Sweep, number: u64, chunk: &Chunk, turn: Place) -> 
     // 3. The replayer's reading: the same sums in a snapshot between P and H.
     let is_hot = trail.as_ref().map(|trail| trail.is_quiet(record.start)).transpose()? == Some(false);
     let hold = sweep.plan.has_snapshots() && (!is_small || is_hot);
-    let target = replayer.read(&passed, replayer.reader.sum(sweep.on_target(&record.value.slices), hold)).await?;
+    let target = match is_light && !hold {
+        true => replayer.read(&passed, replayer.reader.sum_small(&sweep.plan.target)).await?,
+        false => {
+            place = or_new(place, take_place()).await;
+            replayer.read(&passed, replayer.reader.sum(sweep.on_target(&record.value.slices), hold)).await?
+        }
+    };
     if sweep.plan.ordered {
         sweep.scan.sizer.observe_follower(target.value.total.count, target.value.took);
     }
@@ -72,12 +80,17 @@ pub async fn at_sums(sweep: &Sweep, number: u64, chunk: &Chunk, turn: Place) -> 
         drop((held, target));
         sides
     } else {
+        place = or_new(place, take_place()).await;
         if let Some(trail) = &trail {
             trail.reach(record.start, target.end).await?;
         }
         narrow(sweep, (span, &record, held), (target, &passed), trail.as_deref()).await?
     };
     conclude(sweep, Look { sides, start: record.start, passed, trail, doubt: None, is_level: false, place }).await
+}
+
+async fn or_new(place: Place, new: impl Future<Output = Result<OwnedSemaphorePermit, AcquireError>>) -> Place {
+    if place.is_some() { place } else { new.await.ok() }
 }
 
 /// Lists each row's key and hash at once. `patience` is an extra wait after a fence that is not exact.

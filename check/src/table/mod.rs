@@ -104,11 +104,9 @@ async fn attempt(session: &Arc<Session>, job: &Job, work: &Work, prior: Option<P
 /// What can only be told once the rows have been read.
 async fn look_back(session: &Session, job: &Job, plan: &Plan, lacks_rows: bool) -> Result<Vec<StructureDiff>> {
     // With no log to show DDL, the table must still be the same one.
-    if !session.context.reads_log || plan.source.table.unlogged {
-        let now = structure::describe(session, job, false).await?.and_then(|job| job.plan.ok());
-        if now.is_none_or(|now| now.fingerprint() != plan.fingerprint()) {
-            return Err(ErrorKind::Schema.because(format!("{} was altered during the check", job.name)));
-        }
+    let is_unseen = !session.context.reads_log || plan.source.table.unlogged;
+    if is_unseen && !structure::is_unaltered(session, job, plan).await? {
+        return Err(ErrorKind::Schema.because(format!("{} was altered during the check", job.name)));
     }
     collisions(session, job, plan, lacks_rows).await
 }

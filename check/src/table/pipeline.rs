@@ -77,7 +77,8 @@ async fn produce(
         send(chunk.into(), number, scan.rest(0)).await?;
     }
     let (mut tasks, mut begun, mut failures) = (JoinSet::new(), 0, 0);
-    let cutter = if scan.rest(0).is_empty() { None } else { Some(slots.cutters.acquire().await) };
+    let needs_no_cutting = scan.rest(0).is_empty() || scan.try_small().await;
+    let cutter = if needs_no_cutting { None } else { Some(slots.cutters.acquire().await) };
     let stop = loop {
         while let Some(task) = tasks.try_join_next() {
             joined(task)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agent::{Chunker, Cutting, Request, Scan, StoredRun};
 use comparator::Write;
-use engines::Attempt;
+use engines::{Attempt, FAR};
 use proto::{ChunkResult, Fold, Plan, Position, Result, Span};
 use reader::Extent;
 use replayer::{Trail, Window};
@@ -148,7 +148,8 @@ fn cutting(session: &Session, plan: &Plan, request: &Request, work: &Work) -> (V
         _ => (Vec::new(), Vec::new(), Chunker::everything(request, settings.part)),
     };
     let part = settings.part.map(|part| (part, (session.link.target.clone(), plan.target.clone())));
-    (kept, Cutting { again, todo, rows: settings.chunk_rows, part, sample: settings.sample() })
+    let is_far = [&session.link.source, &session.link.target].iter().any(|server| server.round_trip() >= FAR);
+    (kept, Cutting { again, todo, rows: settings.chunk_rows, part, sample: settings.sample(), is_far })
 }
 
 /// The agent's scan of the table, and a recent position that the target has passed. `None` unless the log lists every

@@ -5,6 +5,7 @@ use std::time::Duration;
 use proto::{Position, Result};
 
 use super::gtid::Gtids;
+use super::pool::Session;
 use super::record::Record;
 use super::server::Server;
 use super::{clock, quote};
@@ -132,24 +133,32 @@ impl Channel {
     }
 }
 
-pub async fn channels(server: &Server) -> Result<Vec<Channel>> {
-    let (sql, privilege) = match (server.is_mariadb(), server.version()) {
+/// With the privilege that it needs.
+pub fn query(server: &Server) -> (&'static str, &'static str) {
+    match (server.is_mariadb(), server.version()) {
         (true, version) => {
             ("SHOW ALL SLAVES STATUS", if version >= (10, 5) { "SLAVE MONITOR" } else { "REPLICATION CLIENT" })
         }
         (false, version) => {
             (if version >= (8, 1) { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" }, "REPLICATION CLIENT")
         }
-    };
-    let records = server.reads.session().await?.try_records(sql).await?;
-    match records {
+    }
+}
+
+pub async fn channels(server: &Server) -> Result<Vec<Channel>> {
+    channels_in(server, &mut server.reads.session().await?).await
+}
+
+pub async fn channels_in(server: &Server, session: &mut Session) -> Result<Vec<Channel>> {
+    let (sql, privilege) = query(server);
+    match session.try_records(sql).await? {
         Some(records) => Ok(records.into_iter().map(Channel).collect()),
         None => Err(server.lacks(privilege, "*.*").await),
     }
 }
 
-pub async fn is_replica(server: &Server) -> Result<bool> {
-    match channels(server).await {
+pub async fn is_replica(server: &Server, session: &mut Session) -> Result<bool> {
+    match channels_in(server, session).await {
         // MariaDB has a privilege of its own for this, but shows anyone that it has never applied anything.
         Err(_) if server.is_mariadb() && server.variable("gtid_slave_pos").is_empty() => Ok(false),
         channels => Ok(!channels?.is_empty()),

@@ -22,7 +22,10 @@ pub const OFF: &str = "the binlog is off. Start the server with log_bin and binl
 pub const EXECUTED: &str = "SELECT @@GLOBAL.gtid_executed";
 pub const OWNED: &str = "SELECT @@GLOBAL.gtid_owned";
 
-const SEMI_SYNC: &str = "'Rpl_semi_sync_master_wait_sessions', 'Rpl_semi_sync_source_wait_sessions'";
+const SNAPSHOT_POSITION: &str = "SHOW STATUS LIKE 'Binlog_snapshot_%'";
+const ANONYMOUS: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Ongoing_anonymous_transaction_count')";
+const SEMI_SYNC: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Rpl_semi_sync_master_wait_sessions', \
+    'Rpl_semi_sync_source_wait_sessions')";
 const STUCK_AFTER: Duration = Duration::from_millis(200);
 
 /// Binlog files are numbered by their extension.
@@ -37,10 +40,12 @@ pub struct Status {
     pub record: Record,
 }
 
+pub fn status_query(server: &Server) -> &'static str {
+    if !server.is_mariadb() && server.version() >= (8, 2) { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }
+}
+
 pub async fn status(server: &Server, session: &mut Session) -> Result<Status> {
-    let modern = !server.is_mariadb() && server.version() >= (8, 2);
-    let sql = if modern { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
-    let Some(records) = session.try_records(sql).await? else {
+    let Some(records) = session.try_records(status_query(server)).await? else {
         return Err(server.lacks("REPLICATION CLIENT", "*.*").await);
     };
     let status = records.into_iter().next().and_then(|record| {
@@ -79,6 +84,12 @@ impl Clock for MySqlClock {
         let server = &self.server;
         let time = Timestamp::now();
         let mut session = server.reads.session().await?;
+        let (visibility, sql) = match (server.is_mariadb(), server.has_gtids()) {
+            (true, _) => (SNAPSHOT_POSITION, Some("SELECT @@GLOBAL.gtid_binlog_pos, @@GLOBAL.gtid_binlog_state")),
+            (false, true) => (OWNED, Some(EXECUTED)),
+            (false, false) => (ANONYMOUS, None),
+        };
+        session.ask_ahead(&[status_query(server), visibility].into_iter().chain(sql).collect::<Vec<_>>()).await?;
         let Status { file, position, .. } = status(server, &mut session).await?;
         let mut wait = Wait { server, session, since: Instant::now() };
         match (server.is_mariadb(), server.has_gtids()) {
@@ -88,10 +99,6 @@ impl Clock for MySqlClock {
             (false, false) => wait.for_anonymous_commits().await?,
         }
         *lock(&self.visible) = Some(position);
-        let sql = match (server.is_mariadb(), server.has_gtids()) {
-            (true, _) => Some("SELECT @@GLOBAL.gtid_binlog_pos, @@GLOBAL.gtid_binlog_state"),
-            (false, has_gtids) => has_gtids.then_some(EXECUTED),
-        };
         let records = match sql {
             Some(sql) => wait.session.records(sql).await?,
             None => Vec::new(),
@@ -121,7 +128,7 @@ struct Wait<'a> {
 impl Wait<'_> {
     async fn for_snapshot_position(&mut self, end: Position) -> Result<()> {
         loop {
-            let status = self.session.records("SHOW STATUS LIKE 'Binlog_snapshot_%'").await?;
+            let status = self.session.records(SNAPSHOT_POSITION).await?;
             let value = |name: &str| status.iter().find(|record| record.at(0) == name).map_or("", |found| found.at(1));
             let offset = value("Binlog_snapshot_position").parse().unwrap_or(0);
             let file = value("Binlog_snapshot_file");
@@ -160,6 +167,7 @@ impl Wait<'_> {
                 }
             }
             self.pause().await?;
+            self.session.ask_ahead(&[OWNED, EXECUTED]).await?;
             let owned = gtids(&self.session.value(OWNED).await?)?;
             let ended = in_flight.minus(&owned);
             earlier = earlier.map(|earlier: GtidSet| earlier.plus(&ended));
@@ -170,7 +178,7 @@ impl Wait<'_> {
 
     /// The count is zero only when no logged commit is in flight. A busy server may never show that.
     async fn for_anonymous_commits(&mut self) -> Result<()> {
-        while !self.are_idle("'Ongoing_anonymous_transaction_count'").await? && !self.has_outlasted_commits().await? {
+        while !self.are_idle(ANONYMOUS).await? && !self.has_outlasted_commits().await? {
             self.pause().await?;
         }
         Ok(())
@@ -180,9 +188,9 @@ impl Wait<'_> {
         Ok(self.since.elapsed() > COMMIT_BOUND && self.are_idle(SEMI_SYNC).await?)
     }
 
-    /// Whether each of these status variables that the server has is zero.
-    async fn are_idle(&mut self, names: &str) -> Result<bool> {
-        let status = self.session.records(&format!("SHOW GLOBAL STATUS WHERE Variable_name IN ({names})")).await?;
+    /// Whether each status variable that the query finds is zero.
+    async fn are_idle(&mut self, sql: &str) -> Result<bool> {
+        let status = self.session.records(sql).await?;
         Ok(status.iter().all(|record| record.at(1) == "0"))
     }
 

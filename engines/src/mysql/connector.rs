@@ -2,8 +2,8 @@
 
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,13 +12,16 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use proto::{Error, ErrorKind, Result};
 use secrecy::ExposeSecret;
 
+use super::spares::Spares;
 use super::{error, sha256};
 use crate::address::{CLEARTEXT, is_yes};
-use crate::sql::silence;
+use crate::sql::{RoundTrip, silence};
 use crate::tls::{self, Proof, Wanted};
-use crate::{Address, Manners};
+use crate::{Address, FAR, Manners};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// About as many connections as a check with two threads comes to use.
+const SPARES: usize = 8;
 
 /// The server ends a connection, and so its snapshot, that a stalled sidecar leaves idle for this long.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -32,14 +35,14 @@ const SESSION: &str = "SET NAMES utf8mb4, time_zone='+00:00', sql_mode='ALLOW_IN
     autocommit=1, sql_select_limit=18446744073709551615, sql_big_selects=1, sql_auto_is_null=0, sql_safe_updates=0, \
     lock_wait_timeout=10";
 
-/// Settings that only some servers have.
-const OPTIONAL: [&str; 6] = [
-    "SET completion_type=0",
-    "SET max_execution_time=0",
-    "SET max_statement_time=0",
-    "SET information_schema_stats_expiry=0",
-    "SET system_versioning_asof=DEFAULT",
-    "SET use_secondary_engine=OFF",
+/// Settings that only some servers have, each with whether it is MariaDB's or MySQL's alone.
+const OPTIONAL: [(&str, Option<bool>); 6] = [
+    ("SET completion_type=0", None),
+    ("SET max_execution_time=0", Some(false)),
+    ("SET max_statement_time=0", Some(true)),
+    ("SET information_schema_stats_expiry=0", Some(false)),
+    ("SET system_versioning_asof=DEFAULT", Some(true)),
+    ("SET use_secondary_engine=OFF", Some(false)),
 ];
 
 /// SQL for `Identity::instance`. Only MySQL has `@@server_uuid`, and the comment keeps the query valid on the other
@@ -54,6 +57,8 @@ pub const IS_OURS: &str =
 pub struct Connector {
     pub address: Address,
     pub manners: Manners,
+    pub round_trip: RoundTrip,
+    pub spares: Spares,
     tls: Option<SslOpts>,
     tls_optional: bool,
     needs_sha256: AtomicBool,
@@ -76,6 +81,8 @@ impl Connector {
         Ok(Self {
             address: address.clone(),
             manners: manners.clone(),
+            round_trip: RoundTrip::default(),
+            spares: Spares::default(),
             tls,
             tls_optional,
             needs_sha256: false.into(),
@@ -112,6 +119,22 @@ impl Connector {
         tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
     }
 
+    /// Once the first connection has shown who the server is, and how far.
+    pub fn open_spares(self: &Arc<Self>) {
+        for _ in (0..SPARES).filter(|_| self.round_trip.get() >= FAR) {
+            let connector = self.clone();
+            self.spares.add(async move { connector.connect().await });
+        }
+    }
+
+    /// As `connect`, where the connection need not show that the server is there now.
+    pub async fn spare_or_new(&self) -> Result<Conn> {
+        match self.spares.take().await {
+            Some(conn) => Ok(conn),
+            None => self.connect().await,
+        }
+    }
+
     async fn open(&self) -> Result<Conn> {
         let mut tls = self.tls.clone().filter(|_| self.known.get().is_none_or(|known| known.tls));
         let mut attempt = self.log_in(tls.clone()).await?;
@@ -146,7 +169,7 @@ impl Connector {
     async fn prepare(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {
         conn.query_drop(format!("{SESSION}, wait_timeout={}", IDLE_LIMIT.as_secs())).await?;
         // Under READ COMMITTED, WITH CONSISTENT SNAPSHOT does nothing.
-        conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
+        self.round_trip.time(conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")).await?;
         let Some(known) = self.known.get() else { return self.learn(conn, tls).await };
         let instance = instance(conn, known.is_split.then_some("START TRANSACTION")).await?;
         if instance == known.instance && !known.optional.is_empty() {
@@ -156,13 +179,14 @@ impl Connector {
     }
 
     async fn learn(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {
-        let mariadb = conn.query_first::<String, _>("SELECT VERSION()").await?.is_some_and(|v| v.contains("MariaDB"));
-        let mut accepted = Vec::new();
-        for setting in OPTIONAL {
-            match conn.query_drop(setting).await {
-                Ok(()) => accepted.push(setting),
-                Err(mysql_async::Error::Server(_)) => {}
-                Err(error) => return Err(error),
+        let version = self.round_trip.time(conn.query_first::<String, _>("SELECT VERSION()")).await?;
+        let mariadb = version.is_some_and(|version| version.contains("MariaDB"));
+        let usual = OPTIONAL.iter().filter(|(_, of_mariadb)| of_mariadb.is_none_or(|of| of == mariadb));
+        let mut accepted: Vec<&str> = usual.map(|(setting, _)| *setting).collect();
+        if !is_accepted(conn, &accepted.join(";")).await? {
+            accepted.clear();
+            for (setting, _) in OPTIONAL {
+                accepted.extend(is_accepted(conn, setting).await?.then_some(setting));
             }
         }
         // Behind a read/write-splitting proxy, the address stands for the server that would take a write.
@@ -192,6 +216,13 @@ impl Connector {
             .wait_timeout(Some(IDLE_LIMIT.as_secs() as usize))
             // A row or a binlog event may be larger than the server's present max_allowed_packet.
             .max_allowed_packet(Some(1 << 30)))
+    }
+}
+
+async fn is_accepted(conn: &mut Conn, settings: &str) -> mysql_async::Result<bool> {
+    match conn.query_drop(settings).await {
+        Err(mysql_async::Error::Server(_)) => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 

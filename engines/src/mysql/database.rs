@@ -1,5 +1,7 @@
 //! The server as the check sees it.
 
+use std::time::Duration;
+
 use super::column::Codec;
 use super::pool::Session;
 use super::repair::{self, MySqlDialect, MySqlWriter};
@@ -7,7 +9,9 @@ use super::server::Server;
 use super::snapshot::{self, MySqlSnapshot};
 use super::{catalog, inventory, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
-use crate::{CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Snapshot, Writer};
+use crate::{
+    CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, SmallReads, Snapshot, Writer,
+};
 use async_trait::async_trait;
 use proto::{Catalog, ErrorKind, Key, Provisions, Result, Span, TableName, Tally, View};
 
@@ -19,6 +23,15 @@ impl Database for Server {
 
     fn dialect(&self) -> &'static dyn Dialect {
         &MySqlDialect
+    }
+
+    /// Behind a proxy that splits reads, each runs in a transaction, which would keep every table's lock.
+    fn small_reads(&self) -> Option<&dyn SmallReads> {
+        (!self.connector.is_split()).then_some(self)
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.connector.round_trip.get()
     }
 
     async fn role(&self) -> Result<Role> {
@@ -108,7 +121,7 @@ impl Database for Server {
         self.tidying.close();
         // The limit is for a query that its owner has not abandoned.
         drop(tokio::time::timeout(2 * TIDY_LIMIT, self.tidying.wait()).await);
-        tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close());
+        tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close(), self.connector.spares.close());
     }
 }
 

@@ -6,9 +6,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use proto::{ErrorKind, Point, Result};
 
+use super::pool::Session;
 use super::server::Server;
 use crate::sql::After;
 use crate::{Basis, Lead, Progress, Replica, Route};
+
+pub const NAME: &str = "SELECT @@GLOBAL.group_replication_group_name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
@@ -24,7 +27,10 @@ pub struct Group {
 impl Group {
     /// A member that has left its group, or was never let in, still counts: it may come back at any time.
     pub async fn of(server: &Server) -> Result<Option<Self>> {
-        let mut session = server.reads.session().await?;
+        Self::ask(server, &mut server.reads.session().await?).await
+    }
+
+    pub async fn ask(server: &Server, session: &mut Session) -> Result<Option<Self>> {
         if server.is_galera() {
             let sql =
                 "SHOW GLOBAL STATUS WHERE Variable_name IN ('wsrep_cluster_state_uuid', 'wsrep_incoming_addresses')";
@@ -36,7 +42,7 @@ impl Group {
         if server.is_mariadb() {
             return Ok(None);
         }
-        let name = session.try_records("SELECT @@GLOBAL.group_replication_group_name").await?.unwrap_or_default();
+        let name = session.try_records(NAME).await?.unwrap_or_default();
         let Some(name) = name.first().map(|record| record.at(0).to_lowercase()).filter(|name| !name.is_empty()) else {
             return Ok(None);
         };

@@ -55,18 +55,19 @@ pub async fn census(server: &Server, request: CatalogRequest<'_>, is_wanted: Ite
     let databases = catalog::databases(&mut session, request).await?;
     let databases =
         quote::list(databases.iter().map(|name| quote::text(name)).chain(databases.is_empty().then(|| "NULL".into())));
-    for item in INVENTORY {
-        let mut parts = item.query.splitn(3, '|');
-        let (Some(database), Some(table), Some(rest), true) =
-            (parts.next(), parts.next(), parts.next(), is_wanted(item))
-        else {
-            continue;
-        };
+    let query = |item: &Item| {
+        let (database, rest) = item.query.split_once('|')?;
+        let (table, rest) = rest.split_once('|')?;
         let schema = if rest.starts_with("mysql.") { "" } else { "information_schema." };
-        let sql = format!(
+        Some(format!(
             "SELECT {database}, {table}, COUNT(*) FROM {schema}{} GROUP BY 1, 2",
             rest.replace("{}", &databases)
-        );
+        ))
+    };
+    let wanted = INVENTORY.iter().filter(|item| is_wanted(item));
+    let (items, queries): (Vec<_>, Vec<_>) = wanted.filter_map(|item| Some((item, query(item)?))).unzip();
+    session.ask_ahead(&queries).await?;
+    for (item, sql) in items.into_iter().zip(queries) {
         match session.try_records(&sql).await? {
             Some(records) => tallies.extend(records.iter().map(|record| Tally {
                 item,

@@ -27,7 +27,9 @@ mod repair;
 mod replica;
 mod server;
 mod sha256;
+mod small;
 mod snapshot;
+mod spares;
 mod topology;
 mod words;
 
@@ -120,7 +122,7 @@ async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> 
 }
 
 async fn as_target(server: &Arc<Server>, topology: &Topology) -> Result<Target> {
-    let (role, log) = tokio::try_join!(topology.role(server), async { offered(target_log(server, topology).await) })?;
+    let (role, log) = (topology.role(server).await?, offered(target_log(server, topology).await)?);
     Ok(Target { database: server.clone(), role, log })
 }
 

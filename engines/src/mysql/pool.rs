@@ -1,7 +1,8 @@
 //! Reusable connections whose queries always end: by their result, a time limit, or a kill when abandoned.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use mysql_async::prelude::Queryable;
@@ -15,6 +16,9 @@ use super::error;
 use super::record::Record;
 use crate::sql::{After, Limit, TIDY_LIMIT, supervised};
 
+/// Queries in one request.
+const MOST_AHEAD: usize = 200;
+
 /// What a pool is for, and so what becomes of `sql_log_bin`. That is set on every new connection, so a reconnect
 /// cannot lose it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +31,8 @@ pub enum Purpose {
 
 pub struct Pool {
     pub connector: Arc<Connector>,
+    /// Once a snapshot has tried.
+    pub has_savepoints: OnceLock<bool>,
     purpose: Purpose,
     refused_unlogged: AtomicBool,
     idle: Mutex<Vec<(Conn, Instant)>>,
@@ -36,7 +42,8 @@ pub struct Pool {
 impl Pool {
     pub fn new(connector: &Arc<Connector>, purpose: Purpose, tidying: &TaskTracker) -> Arc<Self> {
         let (connector, tidying) = (connector.clone(), tidying.clone());
-        Arc::new(Self { connector, purpose, refused_unlogged: AtomicBool::new(false), idle: Mutex::default(), tidying })
+        let (has_savepoints, refused_unlogged, idle) = Default::default();
+        Arc::new(Self { connector, has_savepoints, purpose, refused_unlogged, idle, tidying })
     }
 
     pub fn is_unlogged(&self) -> bool {
@@ -54,10 +61,16 @@ impl Pool {
         let fresh = reused.is_none();
         let conn = match reused {
             Some((conn, _)) => conn,
-            None => self.connector.connect().await?,
+            None => self.connector.spare_or_new().await?,
         };
-        let mut session =
-            Session { pool: self.clone(), conn: Some(conn), busy: None, after: After::Reuse, last_code: None };
+        let mut session = Session {
+            pool: self.clone(),
+            conn: Some(conn),
+            busy: None,
+            after: After::Reuse,
+            last_code: None,
+            ahead: VecDeque::new(),
+        };
         if fresh && self.is_unlogged() {
             session.after = After::Close;
             match session.run("SET sql_log_bin=0").await {
@@ -86,9 +99,8 @@ impl Pool {
 
     /// Says goodbye, which keeps the server's log free of aborted connections.
     pub async fn close(&self) {
-        for (conn, _) in self.with_idle(std::mem::take) {
-            let _ = tokio::time::timeout(TIDY_LIMIT, conn.disconnect()).await;
-        }
+        let close = |(conn, _): (Conn, _)| tokio::time::timeout(TIDY_LIMIT, conn.disconnect());
+        futures_util::future::join_all(self.with_idle(std::mem::take).into_iter().map(close)).await;
     }
 
     fn with_idle<T>(&self, action: impl FnOnce(&mut Vec<(Conn, Instant)>) -> T) -> T {
@@ -123,6 +135,14 @@ pub struct Session {
     pub after: After,
     /// The server's code for the last query's error.
     pub last_code: Option<u16>,
+    /// What `ask_ahead` has been told, in the server's order.
+    ahead: VecDeque<Answer>,
+}
+
+struct Answer {
+    query: String,
+    records: Result<Vec<Record>>,
+    code: Option<u16>,
 }
 
 impl Session {
@@ -136,13 +156,56 @@ impl Session {
         Ok(self.conn.as_ref().map_or(0, Conn::affected_rows))
     }
 
+    /// Sends, in as few requests as their errors allow, the reads that `records` is about to be asked for.
+    ///
+    /// An answer is used once, and only if the server gave it after all that this session has used before: taking one
+    /// drops those before it, and any other request drops them all. So it changes nothing but the time.
+    pub async fn ask_ahead(&mut self, queries: &[impl AsRef<str> + Sync]) -> Result<()> {
+        let mut answers = VecDeque::new();
+        while answers.len() < queries.len() {
+            let batch: Vec<&str> = queries[answers.len()..].iter().take(MOST_AHEAD).map(AsRef::as_ref).collect();
+            // A row after each shows that it has ended well.
+            let marked: Vec<&str> = batch.iter().flat_map(|query| [*query, "SELECT 1"]).collect();
+            let (mut records, before) = (Vec::new(), answers.len());
+            let mut keep = |at: usize, row: Row| {
+                match at % 2 {
+                    0 => records.push(Record::from(row)),
+                    _ => answers.push_back(Answer {
+                        query: batch[at / 2].into(),
+                        records: Ok(std::mem::take(&mut records)),
+                        code: None,
+                    }),
+                }
+                Ok(())
+            };
+            match (self.stream_all(&marked, Limit::Silence, &mut keep).await, batch.get(answers.len() - before)) {
+                (Err(error), Some(query)) if self.last_code.is_some() && error.kind != ErrorKind::Transient => {
+                    answers.push_back(Answer { query: (*query).into(), records: Err(error), code: self.last_code });
+                }
+                (Ok(()), None) => {}
+                // The rest are asked one by one.
+                (outcome, _) => return outcome,
+            }
+        }
+        self.ahead = answers;
+        Ok(())
+    }
+
     pub async fn records(&mut self, sql: &str) -> Result<Vec<Record>> {
+        self.records_within(sql, Limit::Whole).await
+    }
+
+    pub async fn records_within(&mut self, sql: &str, limit: Limit) -> Result<Vec<Record>> {
+        if let Some(answer) = std::iter::from_fn(|| self.ahead.pop_front()).find(|answer| answer.query == sql) {
+            self.last_code = answer.code;
+            return answer.records;
+        }
         let mut records = Vec::new();
         let mut keep = |row: Row| {
             records.push(Record::from(row));
             Ok(())
         };
-        self.stream(sql, Limit::Whole, &mut keep).await?;
+        self.stream(sql, limit, &mut keep).await?;
         Ok(records)
     }
 
@@ -199,6 +262,7 @@ impl Session {
     }
 
     async fn send(&mut self, statements: &[&str], limit: Limit, each: Each<'_>) -> Result<()> {
+        self.ahead.clear();
         let pool = self.pool.clone();
         let connector = &pool.connector;
         let side = connector.address.side;

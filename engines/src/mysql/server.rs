@@ -11,8 +11,11 @@ use super::pool::{Pool, Purpose, Session};
 use super::quote;
 use super::record::Record;
 use super::repair::script_target;
-use crate::sql::After;
+use crate::sql::{After, Convoy};
 use crate::{Address, Identity, Manners};
+
+/// Newer MariaDB has words for it.
+pub const IS_READ_ONLY: &str = "SELECT CONCAT(@@GLOBAL.read_only) NOT IN ('0', 'OFF')";
 
 pub struct Server {
     pub connector: Arc<Connector>,
@@ -23,6 +26,7 @@ pub struct Server {
     variables: HashMap<String, String>,
     pub identity: Identity,
     pub tidying: TaskTracker,
+    pub convoy: Convoy,
 }
 
 impl Server {
@@ -31,7 +35,9 @@ impl Server {
         let tidying = TaskTracker::new();
         let reads = Pool::new(&connector, Purpose::Reads, &tidying);
         let pair = |record: Record| (record.at(0).to_lowercase(), record.at(1).to_owned());
-        let variables: HashMap<_, _> = reads.records("SHOW GLOBAL VARIABLES").await?.into_iter().map(pair).collect();
+        let mut session = reads.session().await?;
+        connector.open_spares();
+        let variables: HashMap<_, _> = session.records("SHOW GLOBAL VARIABLES").await?.into_iter().map(pair).collect();
         let mariadb = connector.is_mariadb();
         let has_binlog = variables.get("log_bin").is_some_and(|value| value == "ON");
         Ok(Arc::new(Self {
@@ -61,6 +67,7 @@ impl Server {
             reads,
             variables,
             tidying,
+            convoy: Convoy::default(),
         }))
     }
 
@@ -97,7 +104,7 @@ impl Server {
 
     /// Asks the server now. A privileged account writes through `read_only`, so trying a write would not tell.
     pub async fn is_read_only(&self) -> Result<bool> {
-        Ok(!matches!(self.reads.value("SELECT @@GLOBAL.read_only").await?.as_str(), "0" | "OFF"))
+        Ok(self.reads.value(IS_READ_ONLY).await? != "0")
     }
 
     /// The account, ready for a GRANT.
@@ -122,13 +129,16 @@ impl Server {
     pub async fn is_same_as(&self, other: &Self) -> Result<bool> {
         let name = format!("'rowproof {:032x}'", rand::random::<u128>());
         let mut holder = self.reads.session().await?;
-        holder.after = After::Close;
+        let usual = std::mem::replace(&mut holder.after, After::Close);
         let taken = holder.try_records(&format!("SELECT GET_LOCK({name}, 0)")).await?;
         let seen = other.reads.session().await?.try_records(&format!("SELECT IS_USED_LOCK({name})")).await?;
         // A pool may have let go of the lock meanwhile, and some servers have none.
         let held = holder.try_records(&format!("SELECT RELEASE_LOCK({name})")).await?;
         Ok(match (taken.and(held).as_deref(), seen.as_deref()) {
-            (Some([held]), Some([seen])) if held.at(0) == "1" => !seen.at(0).is_empty(),
+            (Some([held]), Some([seen])) if held.at(0) == "1" => {
+                holder.after = usual;
+                !seen.at(0).is_empty()
+            }
             _ => self.identity.instance == other.identity.instance,
         })
     }

@@ -26,6 +26,8 @@ pub struct MySqlSnapshot {
     session: Session,
     pool: Arc<Pool>,
     releases_locks: bool,
+    /// What opens it, if that is to go with the first read.
+    opening: Vec<String>,
 }
 
 impl MySqlSnapshot {
@@ -34,14 +36,22 @@ impl MySqlSnapshot {
         session.after = After::Rollback;
         // A proxy that splits reads takes READ ONLY for leave to send the transaction to a replica.
         let mode = if pool.connector.is_split() { "" } else { ", READ ONLY" };
-        session.run(&format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{mode}")).await?;
-        let savepoint = match session.run("SAVEPOINT rowproof").await {
-            Err(error) if error.kind == ErrorKind::Query => false,
-            set => set.map(|_| true)?,
-        };
+        let mut opening =
+            vec![format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{mode}"), "SAVEPOINT rowproof".into()];
+        // Such a proxy must see the transaction begin.
+        if pool.connector.is_split() || pool.has_savepoints.get() != Some(&true) {
+            session.run(&opening[0]).await?;
+            let is_set = match session.run(&opening[1]).await {
+                Err(error) if error.kind == ErrorKind::Query => false,
+                set => set.map(|_| true)?,
+            };
+            pool.has_savepoints.get_or_init(|| is_set);
+            opening.clear();
+        }
+        let savepoint = pool.has_savepoints.get() == Some(&true);
         // MariaDB keeps metadata locks across ROLLBACK TO while the session writes to the binlog.
         let releases_locks = savepoint && (!pool.connector.is_mariadb() || !has_binlog || pool.is_unlogged());
-        Ok(Self { session, pool: pool.clone(), releases_locks })
+        Ok(Self { session, pool: pool.clone(), releases_locks, opening })
     }
 
     /// Each of `rests` follows a SELECT of its own. `each` gets the rows, and the number of their query.
@@ -53,17 +63,18 @@ impl MySqlSnapshot {
         let selects: Vec<String> = rests.iter().map(select).collect();
         let at_once = (BYTES_PER_QUERY / selects.iter().map(String::len).max().unwrap_or(1)).max(1);
         for (batch, selects) in selects.chunks(at_once).enumerate() {
-            let mut each = |at, row: mysql_async::Row| each(batch * at_once + at, row.unwrap_raw());
-            let read = self.session.stream_all(selects, limit, &mut each).await;
+            let mut statements = std::mem::take(&mut self.opening);
+            let (first, is_last) = (statements.len(), (batch + 1) * at_once >= rests.len());
+            statements.extend_from_slice(selects);
+            statements.extend((self.releases_locks && is_last).then(|| "ROLLBACK TO SAVEPOINT rowproof".into()));
+            let mut each = |at, row: mysql_async::Row| each(batch * at_once + at - first, row.unwrap_raw());
+            let read = self.session.stream_all(&statements, limit, &mut each).await;
             if self.session.last_code == Some(column::TOO_LARGE) && Codec::all(view).iter().any(Codec::may_overflow) {
                 let (side, table) = (self.pool.connector.address.side, &view.table.name);
                 let why = format!("{side}: a value of {table} is larger than max_allowed_packet. Raise that setting");
                 return Err(ErrorKind::Query.because(why));
             }
             read?;
-        }
-        if self.releases_locks {
-            self.session.run("ROLLBACK TO SAVEPOINT rowproof").await?;
         }
         Ok(())
     }

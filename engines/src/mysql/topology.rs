@@ -3,7 +3,7 @@
 use proto::{ErrorKind, Result};
 
 use super::channel::{self, Channel};
-use super::group::Group;
+use super::group::{self, Group};
 use super::record::Record;
 use super::server::Server;
 use super::{clock, filters};
@@ -24,7 +24,6 @@ pub struct Topology {
 
 impl Topology {
     pub async fn read(server: &Server) -> Result<Self> {
-        let (channels, group) = (offered(channel::channels(server).await)?, Group::of(server).await?);
         let known = |names: &[&str]| match names.iter().find(|name| server.has_variable(name)) {
             Some(name) => format!("@@GLOBAL.{name}"),
             None => "''".to_owned(),
@@ -36,7 +35,11 @@ impl Topology {
             known(&["super_read_only"]),
             known(&["read_only"]),
         ];
-        let records = server.reads.records(&format!("SELECT {}", variables.join(", "))).await?;
+        let (mut session, sql) = (server.reads.session().await?, format!("SELECT {}", variables.join(", ")));
+        let all = [channel::query(server).0, &sql, group::NAME];
+        session.ask_ahead(&all[..all.len() - usize::from(server.is_mariadb())]).await?;
+        let channels = offered(channel::channels_in(server, &mut session).await)?;
+        let (records, group) = (session.records(&sql).await?, Group::ask(server, &mut session).await?);
         let [relays, gtids, gtid_mode, super_read_only, read_only] =
             [0, 1, 2, 3, 4].map(|at| records.first().map_or("", |record| record.at(at)));
         let is_foreign = |set: &&str| server.is_mariadb() || !set.starts_with(server.variable("server_uuid"));

@@ -1,5 +1,7 @@
 //! The server as the check sees it.
 
+use std::time::Duration;
+
 use super::column::{Codec, is_true};
 use super::pool::Session;
 use super::repair::PostgresDialect;
@@ -8,7 +10,9 @@ use super::snapshot::{self, PostgresSnapshot};
 use super::writer::PostgresWriter;
 use super::{catalog, inventory, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit};
-use crate::{CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Slots, Snapshot, Writer};
+use crate::{
+    CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Slots, SmallReads, Snapshot, Writer,
+};
 use async_trait::async_trait;
 use proto::{Catalog, Key, Provisions, Result, RowHasher, Span, TableName, Tally, Value, View};
 use tokio_postgres::SimpleQueryRow;
@@ -34,6 +38,14 @@ impl Database for Server {
 
     fn slots(&self) -> Option<&dyn Slots> {
         Some(self)
+    }
+
+    fn small_reads(&self) -> Option<&dyn SmallReads> {
+        Some(self)
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.pool.round_trip.get()
     }
 
     async fn role(&self) -> Result<Role> {

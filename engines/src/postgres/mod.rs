@@ -23,6 +23,7 @@ mod query;
 mod quote;
 mod repair;
 mod server;
+mod small;
 mod snapshot;
 mod stamp;
 mod standby;

@@ -12,20 +12,23 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::connector::{Connection, Connector, IDLE_LIMIT, PROCESS};
-use crate::sql::{After, Limit, TIDY_LIMIT, supervised};
+use crate::sql::{After, Convoy, Limit, RoundTrip, TIDY_LIMIT, supervised};
 
 /// Gets each row, with the number of its result among those of the query's statements that return rows.
 pub type Each<'a> = &'a mut (dyn FnMut(usize, &SimpleQueryRow) -> Result<()> + Send);
 
 pub struct Pool {
     pub connector: Connector,
+    pub convoy: Convoy,
+    pub round_trip: RoundTrip,
     idle: Mutex<Vec<(Connection, Instant)>>,
     tidying: TaskTracker,
 }
 
 impl Pool {
     pub fn new(connector: Connector) -> Arc<Self> {
-        Arc::new(Self { connector, idle: Mutex::default(), tidying: TaskTracker::new() })
+        let (convoy, round_trip, idle, tidying) = Default::default();
+        Arc::new(Self { connector, convoy, round_trip, idle, tidying })
     }
 
     pub async fn session(self: &Arc<Self>) -> Result<Session> {
@@ -171,7 +174,7 @@ impl Session {
         };
         let limit = (connector.manners.query_timeout, &heard);
         let probe = || async { connector.connect().await.map(drop) };
-        let outcome = match supervised(&connector.address, limit, probe, query).await? {
+        let outcome = match supervised(&connector.address, limit, probe, pool.round_trip.time(query)).await? {
             Ok(outcome) => Ok(outcome?),
             Err(cause) => Err(connector.explain(&cause)),
         };

@@ -16,7 +16,7 @@ use super::{digest, query, quote};
 use crate::sql::{self, Limit};
 use crate::{HashSink, Snapshot};
 
-const NO_INDEX: &str = "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off; \
+pub const NO_INDEX: &str = "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off; \
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = on; ";
 const INDEX_ORDER: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; ";
 const FROM_HEAP: &str = "SET LOCAL enable_indexonlyscan = off; ";

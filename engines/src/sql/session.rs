@@ -1,6 +1,6 @@
 //! What makes every query end, on a frozen server too.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use proto::{Error, ErrorKind, Result, View};
@@ -25,6 +25,27 @@ impl Limit {
     /// For a query that returns rows, and not their sum.
     pub fn of_rows(view: &View) -> Self {
         if view.index.is_some() { Self::Whole } else { Self::Silence }
+    }
+}
+
+/// The least time that a request has taken.
+pub struct RoundTrip(AtomicU64);
+
+impl Default for RoundTrip {
+    fn default() -> Self {
+        Self(u64::MAX.into())
+    }
+}
+
+impl RoundTrip {
+    pub async fn time<T>(&self, request: impl Future<Output = T>) -> T {
+        let (since, answer) = (Instant::now(), request.await);
+        self.0.fetch_min(since.elapsed().as_micros() as u64, Relaxed);
+        answer
+    }
+
+    pub fn get(&self) -> Duration {
+        Some(self.0.load(Relaxed)).filter(|micros| *micros < u64::MAX).map_or(Duration::ZERO, Duration::from_micros)
     }
 }
 

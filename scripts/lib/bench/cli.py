@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -80,13 +80,17 @@ def _race(
     """The tools take turns, so that a slow spell of the machine falls on all."""
     peer_runs = options.peer_runs or min(options.runs, WORKLOADS[workload].peer_runs)
     names = [name for name in ("rowproof", *WORKLOADS[workload].peers) if name in chosen]
+    jobs = {name: partial(chosen[name], scene) for name in names}
+    for variant, own in scene.variants.items() if "rowproof" in chosen else ():
+        jobs[f"rowproof, {variant}"] = partial(chosen["rowproof"], replace(scene, options=own))
+    names = list(jobs)
     runs = {name: peer_runs if name in SLOW_PEERS else options.runs for name in names}
     for turn in range(max(runs.values(), default=0)):
         for name in [name for name in names if turn < runs[name]]:
             scene.settle()
             meter = Meter(work, options.limit or WORKLOADS[workload].limit)
             try:
-                sample = meter.measure(scene.source.daemon, partial(chosen[name], scene))
+                sample = meter.measure(scene.source.daemon, jobs[name])
             except Failure as failure:
                 say(f"{name}: {failure}")
                 results.commands.append(f"# {name} failed")
@@ -95,7 +99,7 @@ def _race(
             cpu = f"{sample.source_cpu_seconds:.2f} s of the source's CPU"
             say(f"{name}: {sample.seconds:.2f} s, {cpu}, {sample.verdict or 'cut off'}")
             results.samples.setdefault(workload, {}).setdefault(name, []).append(sample)
-            results.is_good &= name != "rowproof" or sample.verdict == RIGHT
+            results.is_good &= not name.startswith("rowproof") or sample.verdict == RIGHT
             if turn == 0:
                 results.commands += meter.commands
 

@@ -24,11 +24,13 @@ class Data:
     tables: int = 1
     # The size of each server's cache, which holds all of it.
     megabytes: int = 1024
+    # In PostgreSQL, by ranges of the key.
+    partitions: int = 0
 
     def scaled(self, factor: float) -> "Data":
         if self.tables > 1:
             return replace(self, tables=max(2, round(self.tables * factor)))
-        return replace(self, rows=max(200, round(self.rows * factor)))
+        return replace(self, rows=max(200, round(self.rows * factor)), partitions=round(self.partitions * factor))
 
     @property
     def table_names(self) -> list[str]:
@@ -77,14 +79,24 @@ UUID = Data("uuid", 1_000_000, (Column("id", "CHAR(36)", _UUID),), _REST)
 COMPOSITE = Data("composite", 1_000_000, _TENANT_AND_ID, _REST)
 BLOBS = Data("blobs", 2_000, _ID, _BODY)
 TABLES = Data("tables", 100, _ID, _REST, tables=3_000)
+FEWER_ROWS = Data("rows", 500_000, _ID, _REST)
+FEWER_TABLES = Data("tables", 100, _ID, _REST, tables=200)
+PARTITIONS = Data("partitions", 182_500, _ID, _REST, partitions=1_825)
 DOCUMENTS = Data("rows", 1_000_000, _ID, _REST)
 
 
-def postgres_rows(rows: int) -> str:
+def postgres_rows(rows: int, partitions: int) -> str:
     """ROWS, in PostgreSQL."""
+    ends = [1 + rows * at // partitions for at in range(partitions + 1)] if partitions else []
+    parts = "".join(
+        f"CREATE TABLE bench.p{start} PARTITION OF bench.t FOR VALUES FROM ({start}) TO ({end});\n"
+        for start, end in zip(ends, ends[1:])
+    )
     return f"""
         CREATE TABLE bench.t (id bigint PRIMARY KEY, customer int NOT NULL, quantity int NOT NULL,
-            amount numeric(12,2) NOT NULL, created timestamp(0) NOT NULL, code char(100) NOT NULL, note varchar(100));
+            amount numeric(12,2) NOT NULL, created timestamp(0) NOT NULL, code char(100) NOT NULL, note varchar(100))
+            {"PARTITION BY RANGE (id)" if parts else ""};
+        {parts}
         INSERT INTO bench.t SELECT n, n * 7919 % 1000003, n % 1000, n * 104729 % 10000000 / 100.0,
             timestamp '2020-01-01' + n * interval '1 second', left(encode(sha512(n::text::bytea), 'hex'), 100),
             CASE WHEN n % 10 <> 0 THEN encode(sha256(n::text::bytea), 'hex') END

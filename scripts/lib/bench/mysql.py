@@ -1,6 +1,7 @@
 """MySQL 8.0: a loaded source, and its native replica."""
 
 import getpass
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,6 +66,11 @@ class MySql:
         self.sql("""DROP DATABASE IF EXISTS __tencentdb__; DROP DATABASE IF EXISTS percona;
             RESET REPLICA ALL; RESET MASTER""")
 
+    def follow(self, source: "MySql") -> None:
+        self.sql(f"""CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {source.port},
+            SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1; START REPLICA""")
+        self.daemon.wait_until(lambda: str(self.port) in source.sql("SHOW REPLICAS"), "the replica to connect")
+
     def catch_up(self, source: "MySql") -> None:
         gtids = source.sql("SELECT @@gtid_executed")
         if self.sql(f"SELECT WAIT_FOR_EXECUTED_GTID_SET('{gtids}', 300)") != "0":
@@ -81,15 +87,16 @@ def alone(data: Data, work: Path, writable: bool = False) -> Iterator[MySql]:
 
 
 @contextmanager
-def pair(data: Data, work: Path, writable: bool = False) -> Iterator[tuple[MySql, MySql]]:
+def pair(data: Data, work: Path, writable: bool = False, replicas: int = 1) -> Iterator[list[MySql]]:
+    """The source comes first."""
     with _directories(data, work, writable) as directories:
-        source, replica = (MySql(directory, work, data.megabytes) for directory in directories)
-        with stopping(replica.daemon, source.daemon):
-            at_once(MySql.reset, [source, replica])
-            replica.sql(f"""CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {source.port},
-                SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1; START REPLICA""")
-            replica.daemon.wait_until(lambda: source.sql("SHOW REPLICAS"), "the replica to connect")
-            yield source, replica
+        more = [shutil.copytree(directories[1], work / f"replica-{at}") for at in range(1, replicas)]
+        servers = [MySql(directory, work, data.megabytes) for directory in [*directories, *more]]
+        with stopping(*(server.daemon for server in reversed(servers))):
+            at_once(MySql.reset, servers)
+            for replica in servers[1:]:
+                replica.follow(servers[0])
+            yield servers
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class Postgres:
             "unix_socket_directories=",
             f"shared_buffers={megabytes}MB",
             "synchronous_commit=off",
+            # A scan of a partitioned table locks every partition.
+            "max_locks_per_transaction=1024",
         )
         self.daemon = Daemon(
             [*_NOT_ROOT, BIN / "postgres", "-D", directory, *(f"--{setting}" for setting in settings)],
@@ -43,7 +45,7 @@ class Postgres:
     def warm(self) -> None:
         """A scan would not do, as it keeps a large table out of the buffers."""
         self.wait_for_start()
-        self.sql("SELECT pg_prewarm('bench.t'), pg_prewarm('bench.t_pkey')")
+        self.sql("SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'bench'::regnamespace AND relkind IN ('r', 'i')")
 
 
 @contextmanager
@@ -76,9 +78,9 @@ def pair(data: Data, work: Path) -> Iterator[tuple[Postgres, Postgres]]:
 def _directories(data: Data, scratch: Path | None) -> Iterator[list[Path]]:
     if not (BIN / "postgres").exists():
         install.server("postgres-18")
-    statements = f"""CREATE EXTENSION pg_prewarm; CREATE SCHEMA bench; {postgres_rows(data.rows)}
+    statements = f"""CREATE EXTENSION pg_prewarm; CREATE SCHEMA bench; {postgres_rows(data.rows, data.partitions)}
         VACUUM (FREEZE, ANALYZE); CHECKPOINT"""
-    with cache.directories(f"postgres-{data.rows}", statements, lambda to: _load(to, statements), scratch) as found:
+    with cache.directories(f"postgres-{data.name}-{data.rows}", statements, lambda to: _load(to, statements), scratch) as found:
         yield found
 
 

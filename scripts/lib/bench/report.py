@@ -5,6 +5,7 @@ from statistics import median
 
 from .meter import Sample
 from .tools import RIGHT
+from .workloads import ROUND_TRIP
 
 _FIGURES: dict[str, Callable[[Sample], float | None]] = {
     "Seconds": lambda sample: sample.seconds,
@@ -39,6 +40,11 @@ def comparison(results: dict[str, dict[str, list[Sample]]]) -> str:
         if this and clean:
             ratio = median(sample.seconds for sample in this) / median(sample.seconds for sample in clean)
             lines.append(f"rowproof takes {number(ratio)} times as long on `{workload}` as on `rows`.")
+    for workload, tools in results.items():
+        seconds = {tool: median(sample.seconds for sample in samples) for tool, samples in tools.items()}
+        for tool in (tool for tool in tools if tool.endswith(" far")):
+            trips = (seconds[tool] - seconds[tool.rpartition(",")[0]]) / ROUND_TRIP
+            lines.append(f"On `{workload}`, {tool} takes {trips:.0f} round trips more than on loopback.")
     return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import install
@@ -30,6 +30,10 @@ class Scene:
     differing_keys: frozenset[int] = frozenset()
     # Called before each run, so that no tool pays for what the last one left.
     settle: Callable[[], None] = lambda: None
+    # rowproof's options, which take the place of the usual ones of the same name.
+    options: tuple[str, ...] = ()
+    # Further runs of rowproof, by name, each with such options.
+    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def judge(self, keys: Iterable[object]) -> str:
         found, planted = set(map(str, keys)), set(map(str, self.differing_keys))
@@ -50,15 +54,21 @@ def rowproof(binary: Path, options: list[str]) -> Tool:
     def tool(scene: Scene, meter: Meter) -> str:
         method = ["--method=builtin"] if isinstance(scene.target, MySql) else []
         # pt-table-checksum leaves a table of its own, which is meant to differ.
-        servers = [f"--source={scene.source.url}", f"--target={scene.target.url}", "--include=bench"]
-        status, output = meter.run([binary, "check", *servers, *method, "--format=json", *options], (0, 1, 3))
-        tables = json.loads(output)["tables"]
+        usual = [f"--source={scene.source.url}", f"--target={scene.target.url}", "--include=bench", *method]
+        given = [*scene.options, *options]
+        usual = [option for option in usual if option.split("=")[0] not in {other.split("=")[0] for other in given}]
+        status, output = meter.run([binary, "check", *usual, *given, "--format=json"], (0, 1, 3))
+        whole = json.loads(output)
+        reports = whole.get("targets", [whole])
+        tables = [table for report in reports for table in report["tables"]]
         verdict = scene.judge(row["key"].get("id", row["key"]) for table in tables for row in table["rows"])
         if verdict != RIGHT:
             return verdict
         if status != bool(scene.differing_keys):
             return f"WRONG: exit status {status}"
-        return scene.judge_count(sum(table["source_rows"] for table in tables))
+        if whole.get("scope") == "changes":
+            return RIGHT
+        return scene.judge_count(sum(table["source_rows"] for table in tables) // len(reports))
 
     return tool
 

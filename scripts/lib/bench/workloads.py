@@ -1,6 +1,8 @@
 """The workloads: which data, on which servers, against which peers."""
 
 import random
+import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -8,11 +10,14 @@ from pathlib import Path
 
 from . import data, install, mongodb, mysql, postgres
 from .data import Data
-from .system import HERE, Daemon, stopping
+from .system import HERE, Daemon, free_port, stopping
 from .tools import Scene
 
 # About a quarter of what a source and its replica can do on two cores.
 WRITES_A_SECOND = 200
+ROUND_TRIP = 0.08
+REPLICA_DELAY = 12
+CHANGED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,62 @@ def busy_replica(rows: Data, work: Path) -> Iterator[Scene]:
 
 
 @contextmanager
+def far(server: mysql.MySql, work: Path) -> Iterator[str]:
+    """The server's URL through a proxy."""
+    port = free_port()
+    command = [sys.executable, "-I", str(HERE / "delay.py"), str(port), str(server.port), str(ROUND_TRIP)]
+    proxy = Daemon(command, work / f"{port}.log")
+
+    def is_listening() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with stopping(proxy):
+        proxy.wait_until(is_listening, "the proxy")
+        yield server.url.replace(f":{server.port}", f":{port}")
+
+
+@contextmanager
+def distant_replica(rows: Data, work: Path) -> Iterator[Scene]:
+    with mysql.pair(rows, work) as (source, target), far(source, work) as there, far(target, work) as yonder:
+        sides = {"source far": f"--source={there}", "target far": f"--target={yonder}"}
+        variants: dict[str, tuple[str, ...]] = {name: (option,) for name, option in sides.items()}
+        variants["independent"] = ("--method=independent",)
+        variants |= {f"independent, {name}": (option, "--method=independent") for name, option in sides.items()}
+        yield Scene(rows, source, target, settle=lambda: target.catch_up(source), variants=variants)
+
+
+@contextmanager
+def fleet(rows: Data, work: Path) -> Iterator[Scene]:
+    with mysql.pair(rows, work, replicas=3) as (source, *targets):
+
+        def settle() -> None:
+            for target in targets:
+                target.catch_up(source)
+
+        yield Scene(rows, source, targets[0], settle=settle, options=tuple(f"--target={each.url}" for each in targets))
+
+
+@contextmanager
+def delayed_replica(rows: Data, work: Path) -> Iterator[Scene]:
+    with mysql.pair(rows, work) as (source, target):
+        target.sql(f"STOP REPLICA; CHANGE REPLICATION SOURCE TO SOURCE_DELAY = {REPLICA_DELAY}; START REPLICA")
+        yield Scene(rows, source, target, settle=lambda: target.catch_up(source))
+
+
+@contextmanager
+def changing_replica(rows: Data, work: Path) -> Iterator[Scene]:
+    with mysql.pair(rows, work, writable=True) as (source, target):
+
+        def change() -> None:
+            keys = ", ".join(map(str, random.sample(range(1, rows.rows + 1), min(CHANGED_ROWS, rows.rows))))
+            source.sql(f"UPDATE bench.t SET quantity = quantity + 1 WHERE id IN ({keys})")
+            target.catch_up(source)
+
+        yield Scene(rows, source, target, settle=change, variants={"since": ("--since=last",)})
+
+
+@contextmanager
 def standby(rows: Data, work: Path) -> Iterator[Scene]:
     with postgres.pair(rows, work) as (source, target):
         yield Scene(rows, source, target)
@@ -94,5 +155,11 @@ WORKLOADS = {
     "mongodb": Workload("MongoDB and a copy", data.DOCUMENTS, mongodb_copy, ("scan", "dbhash")),
     # pt-table-checksum sleeps for most of the time that it spends on a small table.
     "tables": Workload("MySQL, small tables", data.TABLES, replica, limit=45),
+    "partitions": Workload("PostgreSQL, 100 rows in each partition", data.PARTITIONS, standby, ("scan",)),
+    "distance": Workload(f"MySQL, one server {ROUND_TRIP * 1000:.0f} ms away", data.FEWER_ROWS, distant_replica, ()),
+    "distance-tables": Workload("the same, with small tables", data.FEWER_TABLES, distant_replica, ()),
+    "fleet": Workload("MySQL and three replicas", data.FEWER_ROWS, fleet, ("scan", "pt")),
+    "delayed": Workload(f"MySQL, a replica delayed {REPLICA_DELAY} s", data.FEWER_ROWS, delayed_replica, ("pt",)),
+    "since": Workload(f"MySQL, `--since` after {CHANGED_ROWS:,} updates", data.FEWER_ROWS, changing_replica, ()),
     "rows-20m": Workload("as `rows`, ten times as many", data.MANY_ROWS, replica),
 }

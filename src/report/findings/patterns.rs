@@ -15,7 +15,9 @@ type Pair<'a> = [Option<&'a str>; 2];
 pub fn tally(table: &TableReport) -> Vec<(&str, String)> {
     let mut columns = BTreeMap::<&str, Vec<Pair<'_>>>::new();
     for (name, sides) in table.rows.iter().flat_map(|row| &row.columns) {
-        columns.entry(name).or_default().push(["source", "target"].map(|side| sides[side].as_str()));
+        // Excerpts show no pattern.
+        let value = |side| sides[side].as_str().filter(|_| sides.get("note").is_none());
+        columns.entry(name).or_default().push(["source", "target"].map(value));
     }
     let mut columns: Vec<_> = columns.into_iter().collect();
     columns.sort_by_key(|(_, pairs)| Reverse(pairs.len()));

@@ -130,7 +130,7 @@ fn row(row: &RowReport) -> Markup {
             @if let Some(origin) = row.origin() { br; small { (origin) } }
         }
         @for (column, values) in &row.columns {
-            p.column { (name(column)) }
+            p.column { (name(column)) @if let Some(note) = values["note"].as_str() { " " small { (note) } } }
             dl.sides { (sides(["source", "target"].map(|side| values[side].as_str()), "NULL")) }
         }
     } }

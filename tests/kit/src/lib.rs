@@ -24,7 +24,7 @@ pub use flavor::{Flavor, servers_dir};
 pub use group::Group;
 pub use load::Load;
 pub use pair::Pair;
-pub use proxy::{Proxy, Split};
+pub use proxy::{Far, Proxy, Split};
 pub use replication::Replication;
 pub use server::Server;
 pub use wait::eventually;

@@ -40,7 +40,7 @@ impl Dump {
     /// Returns once the server has accepted the request and described the first file.
     pub async fn open(server: &Arc<Server>, start: Start<'_>) -> Result<(Self, Place)> {
         let (request, settings) = request(server, start)?;
-        let mut conn = server.connector.connect().await?;
+        let mut conn = server.connector.spare_or_new().await?;
         let asked = async {
             conn.query_drop(settings).await?;
             conn.get_binlog_stream(request).await

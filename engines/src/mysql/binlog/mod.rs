@@ -35,6 +35,7 @@ mod transcode;
 mod xa;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 pub use bookmark::Bookmark;
@@ -75,6 +76,10 @@ impl ChangeLog for Binlog {
 
     async fn recent(&self, bytes: u64) -> Result<Option<Resume>> {
         resume::recent(&self.server, bytes).await
+    }
+
+    async fn age(&self, place: &Resume) -> Result<Duration> {
+        resume::age(&self.server, place).await
     }
 
     fn origin(&self) -> Option<String> {

@@ -3,6 +3,7 @@
 mod comments;
 mod definitions;
 mod history;
+mod listings;
 mod meaning;
 mod objects;
 mod programs;
@@ -11,6 +12,7 @@ mod tables;
 use std::collections::BTreeMap;
 
 pub use definitions::sql_mode;
+use listings::*;
 use proto::{Catalog, LEDGER_DATABASE, Result, Table, TableName};
 
 use super::grants::Grants;
@@ -46,6 +48,7 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
     let mut session = server.reads.session().await?;
     let databases = databases(&mut session, request).await?;
     let mut reader = Reader { server, session, databases, only: request.only, definers: Vec::new() };
+    reader.ask_ahead(request.structure).await?;
     let folds_case = matches!(server.variable("lower_case_table_names"), "1" | "2");
     let mut catalog =
         Catalog { folds_case, language: "MySQL", quote: '`', meaning: Some(meaning::of), ..Catalog::default() };
@@ -72,27 +75,57 @@ pub async fn databases(session: &mut Session, request: CatalogRequest<'_>) -> Re
 }
 
 impl Reader<'_> {
-    /// The rows of one information_schema table, each with the object that it belongs to. A server that lacks
-    /// the table has none of what it would list.
-    async fn select(&mut self, from: &str, [database, table]: [&str; 2]) -> Result<Vec<(TableName, Record)>> {
-        let mut found = Vec::new();
+    /// What every reading asks for, in its order.
+    async fn ask_ahead(&mut self, structure: bool) -> Result<()> {
+        let (is_mariadb, is_whole) = (self.server.is_mariadb(), structure && self.only.is_none());
+        let checks = checks(is_mariadb);
+        let queries = |listings: &[(Listing, bool)]| -> Vec<String> {
+            let wanted = listings.iter().filter(|(_, is_wanted)| *is_wanted);
+            wanted.flat_map(|(listing, _)| self.databases.iter().map(|name| self.query(*listing, name))).collect()
+        };
+        let of_tables = [
+            (TABLES, true),
+            (checks, is_mariadb),
+            (COLUMNS, true),
+            (STATISTICS, true),
+            (PARTITIONS, true),
+            (TRIGGERS, true),
+        ];
+        let of_account = [clock::status_query(self.server).into(), "SHOW GRANTS".into()];
+        let of_objects = [
+            (KEY_COLUMNS, structure),
+            (checks, structure),
+            (VIEWS, is_whole),
+            (ROUTINES, is_whole),
+            (EVENTS, is_whole),
+        ];
+        // The probe always fails, which ends a request.
+        let all = [queries(&of_tables), of_account.into(), vec![probe(&no_table())], queries(&of_objects)].concat();
+        self.session.ask_ahead(&all).await
+    }
+
+    /// One database at a time, as older servers open every table unless the name is a constant.
+    fn query(&self, (from, [database, table]): Listing, name: &str) -> String {
         let only = self.only.map(|name| format!(" AND {table} = {}", quote::text(&name.table))).unwrap_or_default();
-        // One database at a time, as older servers open every table unless the name is a constant.
+        let wanted = condition(from);
+        format!("SELECT * FROM information_schema.{from} WHERE {database} = {}{only}{wanted}", quote::text(name))
+    }
+
+    /// Its rows, each with the object that it belongs to. A server that lacks the table has none of what it would list.
+    async fn select(&mut self, listing: Listing) -> Result<Vec<(TableName, Record)>> {
+        let (mut found, [database, table]) = (Vec::new(), listing.1);
         for name in &self.databases {
-            let sql = format!("SELECT * FROM information_schema.{from} WHERE {database} = {}{only}", quote::text(name));
-            let mut keep = |row: mysql_async::Row| {
-                let record = Record::from(row);
-                let owner = TableName::new(record.text(database), record.text(table));
-                // The server may have compared the names without regard to case.
-                if owner.database == *name && self.only.is_none_or(|only| *only == owner) {
-                    found.push((owner, record));
-                }
-                Ok(())
+            let sql = self.query(listing, name);
+            let records = match self.session.records_within(&sql, Limit::Silence).await {
+                Err(_) if self.session.last_code == Some(1109) => continue,
+                records => records?,
             };
-            match self.session.stream(&sql, Limit::Silence, &mut keep).await {
-                Err(_) if self.session.last_code == Some(1109) => {}
-                other => other?,
-            }
+            let owned =
+                records.into_iter().map(|record| (TableName::new(record.text(database), record.text(table)), record));
+            // The server may have compared the names without regard to case.
+            found.extend(
+                owned.filter(|(owner, _)| owner.database == *name && self.only.is_none_or(|only| only == owner)),
+            );
         }
         Ok(found)
     }
@@ -114,7 +147,7 @@ impl Reader<'_> {
     /// The catalog silently leaves out what the account has no grant on. Returns whether it has a global SELECT.
     async fn note_hidden(&mut self, tables: &mut Tables, catalog: &mut Catalog, grants: &Grants) -> Result<bool> {
         let grant = async |on: &str| self.server.lacks("SELECT", on).await.message;
-        let sees_all = !is_denied(&mut self.session, &TableName::new("rowproof probe", "rowproof probe")).await?;
+        let sees_all = !is_denied(&mut self.session, &no_table()).await?;
         if !sees_all {
             catalog.partly_hidden.push((None, grant("*.*").await));
         }
@@ -140,6 +173,14 @@ impl Reader<'_> {
 
 /// The server checks privileges before it looks for the table, so this also tells of one that does not exist.
 async fn is_denied(session: &mut Session, table: &TableName) -> Result<bool> {
-    session.try_records(&format!("SELECT * FROM {} LIMIT 0", quote::table(table))).await?;
+    session.try_records(&probe(table)).await?;
     Ok(matches!(session.last_code, Some(1044 | 1142 | 1143)))
+}
+
+fn probe(table: &TableName) -> String {
+    format!("SELECT * FROM {} LIMIT 0", quote::table(table))
+}
+
+fn no_table() -> TableName {
+    TableName::new("rowproof probe", "rowproof probe")
 }

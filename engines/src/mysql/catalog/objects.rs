@@ -5,26 +5,21 @@ use std::collections::{BTreeMap, HashMap};
 use proto::{Catalog, Kind, Object, Result, TableName};
 
 use super::definitions::{self, expression};
-use super::tables::OF_TABLE;
-use super::{Reader, Tables};
+use super::{Reader, Tables, listings};
 use crate::mysql::grants::Grants;
 use crate::mysql::quote::ident;
 use crate::mysql::record::Record;
-
-const OF_CONSTRAINT: [&str; 2] = ["CONSTRAINT_SCHEMA", "TABLE_NAME"];
 
 impl Reader<'_> {
     pub async fn constraints(&mut self, tables: &mut Tables) -> Result<()> {
         let named = |(table, record): (TableName, Record)| ((table, record.text("CONSTRAINT_NAME").to_owned()), record);
         let mut keys: BTreeMap<_, Vec<Record>> = BTreeMap::new();
-        for (name, record) in self.select("KEY_COLUMN_USAGE", OF_TABLE).await?.into_iter().map(named) {
-            if record.optional("REFERENCED_TABLE_NAME").is_some() {
-                keys.entry(name).or_default().push(record);
-            }
+        for (name, record) in self.select(listings::KEY_COLUMNS).await?.into_iter().map(named) {
+            keys.entry(name).or_default().push(record);
         }
         let mut rules = HashMap::new();
         if !keys.is_empty() {
-            rules.extend(self.select("REFERENTIAL_CONSTRAINTS", OF_CONSTRAINT).await?.into_iter().map(named));
+            rules.extend(self.select(listings::KEY_RULES).await?.into_iter().map(named));
         }
         for (name, mut parts) in keys {
             parts.sort_by_key(|part| part.number::<u32>("ORDINAL_POSITION"));
@@ -32,12 +27,7 @@ impl Reader<'_> {
                 table.definitions.push(definitions::foreign_key(&parts, rules.get(&name)));
             }
         }
-        let checks = if self.server.is_mariadb() {
-            self.select("CHECK_CONSTRAINTS", OF_CONSTRAINT).await?
-        } else {
-            let joined = "TABLE_CONSTRAINTS JOIN information_schema.CHECK_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)";
-            self.select(joined, OF_TABLE).await?
-        };
+        let checks = self.select(listings::checks(self.server.is_mariadb())).await?;
         for (name, record) in checks {
             let Some(table) = tables.get_mut(&name) else { continue };
             let idle = if record.text("ENFORCED") == "NO" { " NOT ENFORCED" } else { "" };
@@ -71,7 +61,7 @@ impl Reader<'_> {
         if self.only.is_some() {
             return Ok(());
         }
-        for (name, record) in self.select("VIEWS", OF_TABLE).await? {
+        for (name, record) in self.select(listings::VIEWS).await? {
             let own = format!("{}.", ident(&name.database));
             let option = Some(record.text("CHECK_OPTION")).filter(|option| *option != "NONE");
             let option = option.map(|option| format!("WITH {option} CHECK OPTION, ")).unwrap_or_default();

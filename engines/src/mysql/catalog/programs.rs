@@ -5,16 +5,16 @@ use std::collections::{HashMap, HashSet};
 use proto::{Catalog, Object, Result, TableName};
 
 use super::definitions::{body, plain, spelled_type, under_mode};
-use super::{Definer, Reader, Tables};
+use super::{Definer, Reader, Tables, listings};
 use crate::mysql::quote::list;
 use crate::mysql::record::Record;
 
 impl Reader<'_> {
     pub async fn routines(&mut self, catalog: &mut Catalog) -> Result<()> {
-        let routines = self.select("ROUTINES", ["ROUTINE_SCHEMA", "ROUTINE_NAME"]).await?;
+        let routines = self.select(listings::ROUTINES).await?;
         let mut parameters: HashMap<(TableName, String), Vec<Record>> = HashMap::new();
         if !routines.is_empty() {
-            for (name, record) in self.select("PARAMETERS", ["SPECIFIC_SCHEMA", "SPECIFIC_NAME"]).await? {
+            for (name, record) in self.select(listings::PARAMETERS).await? {
                 parameters.entry((name, record.text("ROUTINE_TYPE").to_owned())).or_default().push(record);
             }
         }
@@ -51,7 +51,7 @@ impl Reader<'_> {
     }
 
     pub async fn events(&mut self, catalog: &mut Catalog) -> Result<()> {
-        let events = match self.select("EVENTS", ["EVENT_SCHEMA", "EVENT_NAME"]).await {
+        let events = match self.select(listings::EVENTS).await {
             // Its table is of an older release, or the scheduler is compiled out.
             Err(error) if error.kind == proto::ErrorKind::Query => {
                 catalog.unseen.extend(self.databases.iter().map(|database| (database.clone(), "event")));

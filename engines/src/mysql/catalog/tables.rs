@@ -6,15 +6,13 @@ use proto::{Column, Counter, DiffKind, Index, IndexPart, Kind, Result, Table, Ta
 
 use super::definitions::{self, expression};
 use super::history::PERIOD;
-use super::{Definer, Reader, Tables};
+use super::{Definer, Reader, Tables, listings};
 use crate::mysql::column::Base;
 use crate::mysql::digest;
 use crate::mysql::quote;
 use crate::mysql::quote::ident;
 use crate::mysql::record::Record;
 use crate::sql;
-
-pub const OF_TABLE: [&str; 2] = ["TABLE_SCHEMA", "TABLE_NAME"];
 
 /// Databases in which a replication tool keeps its own state.
 const TOOLS: [(&str, &str); 3] =
@@ -24,7 +22,7 @@ impl Reader<'_> {
     pub async fn tables(&mut self, structure: bool) -> Result<Tables> {
         let mut tables = Tables::new();
         let mut next_ids = BTreeMap::new();
-        for (name, record) in self.select("TABLES", OF_TABLE).await? {
+        for (name, record) in self.select(listings::TABLES).await? {
             if !record.text("TABLE_TYPE").contains("VIEW") && record.text("TABLE_TYPE") != "TEMPORARY" {
                 next_ids.insert(name.clone(), record.number::<i128>("AUTO_INCREMENT"));
                 tables.insert(name.clone(), table(name, &record));
@@ -33,7 +31,7 @@ impl Reader<'_> {
         self.columns(&mut tables, &next_ids).await?;
         self.indexes(&mut tables).await?;
         self.partitions(&mut tables).await?;
-        let mut triggers = self.select("TRIGGERS", ["EVENT_OBJECT_SCHEMA", "EVENT_OBJECT_TABLE"]).await?;
+        let mut triggers = self.select(listings::TRIGGERS).await?;
         triggers.sort_by_key(|(_, record)| record.number::<u32>("ACTION_ORDER"));
         for (name, record) in triggers {
             if let Some(table) = tables.get_mut(&name) {
@@ -55,12 +53,12 @@ impl Reader<'_> {
         // MariaDB's JSON is LONGTEXT with a check.
         let mut checks = HashSet::new();
         if self.server.is_mariadb() {
-            for (name, record) in self.select("CHECK_CONSTRAINTS", ["CONSTRAINT_SCHEMA", "TABLE_NAME"]).await? {
+            for (name, record) in self.select(listings::checks(true)).await? {
                 checks.insert((name, record.text("CHECK_CLAUSE").to_owned()));
             }
         }
         let release = format!("{} {:?}", self.server.is_mariadb(), self.server.version());
-        let mut records = self.select("COLUMNS", OF_TABLE).await?;
+        let mut records = self.select(listings::COLUMNS).await?;
         records.sort_by_cached_key(|(_, record)| record.number::<u32>("ORDINAL_POSITION"));
         for (name, record) in records {
             let Some(table) = tables.get_mut(&name) else { continue };
@@ -90,7 +88,7 @@ impl Reader<'_> {
 
     async fn indexes(&mut self, tables: &mut Tables) -> Result<()> {
         let mut indexes: BTreeMap<(TableName, bool, String), Vec<Record>> = BTreeMap::new();
-        for (name, record) in self.select("STATISTICS", OF_TABLE).await? {
+        for (name, record) in self.select(listings::STATISTICS).await? {
             let index = record.text("INDEX_NAME").to_owned();
             indexes.entry((name, index != "PRIMARY", index)).or_default().push(record);
         }
@@ -116,10 +114,8 @@ impl Reader<'_> {
 
     async fn partitions(&mut self, tables: &mut Tables) -> Result<()> {
         let mut partitioned: BTreeMap<TableName, Vec<Record>> = BTreeMap::new();
-        for (name, record) in self.select("PARTITIONS", OF_TABLE).await? {
-            if record.optional("PARTITION_NAME").is_some() {
-                partitioned.entry(name).or_default().push(record);
-            }
+        for (name, record) in self.select(listings::PARTITIONS).await? {
+            partitioned.entry(name).or_default().push(record);
         }
         for (name, mut parts) in partitioned {
             let Some(table) = tables.get_mut(&name) else { continue };

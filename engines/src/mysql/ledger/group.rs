@@ -7,8 +7,10 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
 use crate::mysql::pool::Pool;
-use crate::mysql::server::Server;
-use crate::sql::After;
+use crate::mysql::server::{IS_READ_ONLY, Server};
+use crate::sql::{After, linger};
+
+const TOO_MANY_ROWS: u16 = 1242;
 
 type Waiting = (Vec<String>, oneshot::Sender<Result<bool>>);
 
@@ -34,6 +36,7 @@ impl GroupCommit {
             Err(TryRecvError::Closed) => return Err(ErrorKind::Transient.because("a write of checksums was cut off")),
             Err(TryRecvError::Empty) => {}
         }
+        linger(self.server.connector.round_trip.get()).await;
         let (statements, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.waiting)).into_iter().unzip();
         let result = self.commit(&statements.concat()).await;
         senders.into_iter().for_each(|sender| drop(sender.send(result.clone())));
@@ -41,14 +44,17 @@ impl GroupCommit {
     }
 
     async fn commit(&self, statements: &[String]) -> Result<bool> {
-        if self.server.is_read_only().await? {
-            return Ok(false);
-        }
         let mut session = self.pool.session().await?;
         session.after = After::Rollback;
-        let all: Vec<&str> =
-            ["START TRANSACTION"].into_iter().chain(statements.iter().map(String::as_str)).chain(["COMMIT"]).collect();
+        // A privileged account writes through `read_only`, so this ends the request there, with a subquery's second row.
+        let guard = format!("SELECT (SELECT 1 UNION ALL SELECT 1 FROM DUAL WHERE ({IS_READ_ONLY}))");
+        let all: Vec<&str> = ["START TRANSACTION", &guard]
+            .into_iter()
+            .chain(statements.iter().map(String::as_str))
+            .chain(["COMMIT"])
+            .collect();
         match session.run_all(&all).await {
+            Err(_) if session.last_code == Some(TOO_MANY_ROWS) => Ok(false),
             Err(_) if self.server.is_read_only().await? => Ok(false),
             Err(error) => Err(error),
             Ok(_) => {

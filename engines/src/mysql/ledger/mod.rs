@@ -78,20 +78,27 @@ impl Ledger for MySqlLedger {
     }
 
     async fn prepare(&self) -> Result<()> {
-        self.is_new.store(!self.exists().await?, Ordering::Relaxed);
-        setup::prepare(&self.source, &self.target).await
+        // It creates nothing on the source.
+        let (exists, ()) = tokio::try_join!(self.exists(), setup::prepare(&self.source, &self.target))?;
+        self.is_new.store(!exists, Ordering::Relaxed);
+        Ok(())
     }
 
     async fn open(&self) -> Result<[Arc<View>; 2]> {
         setup::create(&self.source).await?;
-        let writes_target = setup::create_on_target(&self.target).await?;
-        let inherits = !writes_target || history::had_last_unnamed_run(&self.source, &self.target).await?;
-        self.writes_target.store(writes_target, Ordering::Relaxed);
-        self.subject.inherits.store(inherits, Ordering::Relaxed);
-        Ok([
-            setup::view(&self.source, CHECKSUMS, &ECHOED_CHUNK, 4).await?,
-            setup::view(&self.source, HEARTBEATS, &ECHOED_BEAT, 1).await?,
-        ])
+        let on_target = async {
+            let writes_target = setup::create_on_target(&self.target).await?;
+            let inherits = !writes_target || history::had_last_unnamed_run(&self.source, &self.target).await?;
+            self.writes_target.store(writes_target, Ordering::Relaxed);
+            self.subject.inherits.store(inherits, Ordering::Relaxed);
+            Ok(())
+        };
+        let (checksums, heartbeats, ()) = tokio::try_join!(
+            setup::view(&self.source, CHECKSUMS, &ECHOED_CHUNK, 4),
+            setup::view(&self.source, HEARTBEATS, &ECHOED_BEAT, 1),
+            on_target
+        )?;
+        Ok([checksums, heartbeats])
     }
 
     async fn is_carried(&self) -> Result<bool> {

@@ -7,7 +7,8 @@ use proto::{LEDGER_DATABASE, Result};
 use super::schema::{FORMAT, LOGGED};
 use crate::mysql::filters::{self, Filters};
 use crate::mysql::grants::Grants;
-use crate::mysql::server::Server;
+use crate::mysql::pool::Session;
+use crate::mysql::server::{IS_READ_ONLY, Server};
 use crate::mysql::{channel, clock, quote};
 
 const INSTEAD: &str = "or use --method independent";
@@ -23,9 +24,9 @@ pub async fn tables(server: &Server) -> Result<HashMap<String, String>> {
 
 /// Returns the tables that must be made on the target before a row is written.
 pub async fn check(source: &Server, target: &Server) -> Result<Vec<&'static str>> {
-    check_source(source).await?;
-    let (on_source, on_target) = (own_tables(source).await?, own_tables(target).await?);
-    let carried = carried_tables(target).await?;
+    let (of_source, on_source, on_target, carried) =
+        tokio::join!(check_source(source), own_tables(source), own_tables(target), carried_tables(target));
+    let ((), on_source, on_target, carried) = (of_source?, on_source?, on_target?, carried?);
     // MariaDB does not log CREATE TABLE IF NOT EXISTS for a table that exists, so a reseeded replica stays without.
     let lacks = |table: &&str| source.is_mariadb() && on_source.contains_key(*table) && !on_target.contains_key(*table);
     let lacking: Vec<_> = carried.into_iter().filter(lacks).collect();
@@ -41,22 +42,27 @@ pub async fn check(source: &Server, target: &Server) -> Result<Vec<&'static str>
 
 /// Fails if a write to the source would go through `read_only`, or be an errant transaction.
 pub async fn check_writable(source: &Server) -> Result<()> {
+    is_writable(source, &mut source.reads.session().await?).await
+}
+
+async fn is_writable(source: &Server, session: &mut Session) -> Result<()> {
     let refuse = |why: &str| Err(source.connector.address.refusal(format!("{why}, {INSTEAD}")));
-    if channel::is_replica(source).await? {
+    if channel::is_replica(source, session).await? {
         return refuse(
             "it is itself a replica, and writing to it would make errant transactions. Check that --source and \
              --target are not swapped, run RESET REPLICA ALL if it has been promoted",
         );
     }
-    if source.is_read_only().await? {
+    if session.value(IS_READ_ONLY).await? != "0" {
         return refuse("it is read-only, and the built-in check writes to it. Turn read_only off");
     }
     Ok(())
 }
 
 pub async fn check_source(source: &Server) -> Result<()> {
-    check_writable(source).await?;
     let mut session = source.reads.session().await?;
+    session.ask_ahead(&[channel::query(source).0, IS_READ_ONLY, clock::status_query(source), "SHOW GRANTS"]).await?;
+    is_writable(source, &mut session).await?;
     if !filters::is_logged(&clock::status(source, &mut session).await?.record, LEDGER_DATABASE) {
         return Err(source.connector.address.refusal(format!(
             "binlog-do-db or binlog-ignore-db keeps {LEDGER_DATABASE} out of the binlog. Let it in, {INSTEAD}"

@@ -18,13 +18,9 @@ const MAX_ROWS: u64 = 200_000;
 /// Runs the statements with the ledger's database as the default.
 async fn run_inside(mut session: Session, create: bool, statements: impl IntoIterator<Item = String>) -> Result<()> {
     session.after = After::Close;
-    if create {
-        session.run(&format!("CREATE DATABASE IF NOT EXISTS `{LEDGER_DATABASE}`")).await?;
-    }
-    session.run(&format!("USE `{LEDGER_DATABASE}`")).await?;
-    for statement in statements.into_iter().collect::<Vec<_>>() {
-        session.run(&statement).await?;
-    }
+    let creation = create.then(|| format!("CREATE DATABASE IF NOT EXISTS `{LEDGER_DATABASE}`"));
+    let all: Vec<String> = creation.into_iter().chain([format!("USE `{LEDGER_DATABASE}`")]).chain(statements).collect();
+    session.run_all(&all.iter().map(String::as_str).collect::<Vec<_>>()).await?;
     Ok(())
 }
 
@@ -120,7 +116,8 @@ pub async fn prune(source: &Server, target: Option<&Arc<Server>>) -> Result<()> 
         Ok(!server.reads.value(&format!("SELECT 1 FROM {} LIMIT {MAX_ROWS}, 1", qualified(table))).await?.is_empty())
     };
     let truncate = |table: &str| format!("TRUNCATE TABLE `{table}`");
-    if (is_full(source, CHECKSUMS).await? || is_full(source, TABLE_CHECKSUMS).await?) && !source.is_read_only().await? {
+    let fullness = tokio::try_join!(is_full(source, CHECKSUMS), is_full(source, TABLE_CHECKSUMS))?;
+    if fullness != (false, false) && !source.is_read_only().await? {
         run_inside(source.logged.session().await?, false, LOGGED.map(truncate)).await?;
     }
     if let Some(target) = target

@@ -1,5 +1,6 @@
 //! What may stand between a client and its server: a network that fails silently, and a read/write splitter.
 
+mod far;
 mod packet;
 mod plain;
 mod silence;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use tokio::net::{TcpListener, TcpStream};
 
+pub use self::far::Far;
 use self::silence::Silencer;
 pub use self::split::Split;
 use crate::Server;

@@ -1,0 +1,41 @@
+//! Values that are too large to be shown or stored whole.
+
+use proto::{RowDiff, Value};
+use serde_json::json;
+
+const LARGE: usize = 1 << 20;
+/// Bytes of a binary value, and characters of a text.
+const SHOWN: usize = 12;
+
+fn bytes(value: &Value) -> &[u8] {
+    match value {
+        Value::Bytes(bytes) => bytes,
+        Value::Text(text) | Value::Decimal(text) => text.as_bytes(),
+        Value::Json(json) => json.text().as_bytes(),
+        Value::Null | Value::Int(_) | Value::Float(_) => &[],
+    }
+}
+
+pub fn has_large_value(diff: &RowDiff) -> bool {
+    diff.source.iter().chain(&diff.target).flatten().any(|value| bytes(value).len() > LARGE)
+}
+
+/// A column's entry in a report, from the first byte that differs. `None` if neither value is large.
+pub fn excerpts(values: [&Value; 2]) -> Option<serde_json::Value> {
+    let sizes = values.map(|value| bytes(value).len());
+    if sizes.iter().all(|size| *size <= LARGE) {
+        return None;
+    }
+    let agreeing = bytes(values[0]).iter().zip(bytes(values[1])).take_while(|(a, b)| a == b).count();
+    let excerpt = |value: &Value| {
+        let rest = &bytes(value)[agreeing..];
+        let shown: String = match value {
+            Value::Null => return None,
+            Value::Bytes(_) => hex::encode_upper(&rest[..rest.len().min(SHOWN)]),
+            _ => String::from_utf8_lossy(&rest[..rest.len().min(4 * SHOWN)]).chars().take(SHOWN).collect(),
+        };
+        Some(format!("…{shown}…"))
+    };
+    let note = format!("excerpts of {} and {} bytes, of which the first {agreeing} agree", sizes[0], sizes[1]);
+    Some(json!({ "source": excerpt(values[0]), "target": excerpt(values[1]), "note": note }))
+}

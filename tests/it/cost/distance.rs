@@ -1,0 +1,29 @@
+use testkit::{Far, Flavor, Pair};
+
+use super::shop;
+use crate::support::Rowproof;
+
+/// With the source far, and then the target. `most` is of round trips for each method, and of bytes. The log reader asks
+/// twice a second whether it is up to date, so there is room for a slow machine.
+async fn assert_cost(pair: &Pair, most: ([u64; 2], u64)) {
+    for (method, most_trips) in ["--method=independent", "--method=builtin"].into_iter().zip(most.0) {
+        for (side, server) in [&pair.source, &pair.target].into_iter().enumerate() {
+            let (far, mut urls) = (Far::to(server.port), [pair.source.url(), pair.target.url()]);
+            urls[side] = urls[side].replace(&server.port.to_string(), &far.port.to_string()) + "?ssl-mode=disabled";
+            let [source, target] = urls;
+            Rowproof::between(source, target).check(&[method]).await.exits(0);
+            let cost = (far.round_trips(), far.bytes());
+            assert!(cost.0 <= most_trips && cost.1 <= most.1, "{method}, side {side}: {cost:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_large_table_takes_few_round_trips() {
+    assert_cost(&shop(Flavor::MySql80, 1, 500_000).await, ([100, 130], 500_000)).await;
+}
+
+#[tokio::test]
+async fn small_tables_share_their_round_trips() {
+    assert_cost(&shop(Flavor::MySql80, 200, 100).await, ([100, 130], 2_000_000)).await;
+}
