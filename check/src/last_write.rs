@@ -1,19 +1,21 @@
 //! What the end of the source's log has of each table.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use proto::{Key, Plan};
-use tokio::sync::OnceCell;
+use proto::{Key, Plan, TableName};
 use tokio::time::Instant;
 
-/// A table's last write in the stretch of the log that was read.
-#[derive(Clone)]
-pub enum Last {
-    None,
-    /// If the target has this row as the source does, it has applied that write.
-    Telling(Key),
-    Other,
+pub struct LastWrite {
+    pub plan: Arc<Plan>,
+    /// Its row, which the write changed, and no other in that stretch of the log did.
+    pub key: Key,
+    /// How long before `LastWrites::at` the table's latest statement began.
+    pub age: Duration,
 }
 
-/// With the moment at which reading began.
-pub type LastWrites = OnceCell<(Instant, Vec<(Arc<Plan>, Last)>)>;
+pub struct LastWrites {
+    pub at: Instant,
+    pub tables: HashMap<TableName, LastWrite>,
+}

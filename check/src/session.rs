@@ -11,7 +11,7 @@ use futures_util::future::OptionFuture;
 use proto::{ErrorKind, Point, Result, TableName};
 use reader::{OnPause, Reader, Throttle};
 use replayer::{Fence, FenceKind, Listener, Passed, Replayer};
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
 use crate::facts;
@@ -58,7 +58,7 @@ pub struct Session {
     pub(crate) slots: Slots,
     /// The latest write of a hot row that the target was seen to have.
     pub(crate) sign_of_life: Mutex<Option<Instant>>,
-    pub(crate) last_writes: LastWrites,
+    pub(crate) last_writes: OnceCell<LastWrites>,
     /// Other sessions read through its connection to the source.
     lends_source: bool,
 }
@@ -164,7 +164,7 @@ impl Session {
             guard: Guard::new(&settings),
             indexes: Indexes::default(),
             sign_of_life: Mutex::default(),
-            last_writes: LastWrites::default(),
+            last_writes: OnceCell::new(),
             settings,
             link,
             context,

@@ -108,7 +108,13 @@ impl Settings {
         };
         // Rules that cannot be read are refused before any log is.
         let reach = Selection::new(&self.rules).map(|selection| selection.reach()).unwrap_or_default();
-        Manners { reach, run: self.run.clone(), query_timeout: self.query_timeout, slots: self.slots.map(of_job) }
+        Manners {
+            reach,
+            threads: self.threads,
+            run: self.run.clone(),
+            query_timeout: self.query_timeout,
+            slots: self.slots.map(of_job),
+        }
     }
 
     /// For a command that only looks.

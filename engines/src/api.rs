@@ -369,9 +369,9 @@ pub trait ChangeLog: Send + Sync {
         Ok(None)
     }
 
-    /// For a place from `recent`: all before it was logged at least this long ago.
-    async fn age(&self, _place: &Resume) -> Result<Duration> {
-        Ok(Duration::ZERO)
+    /// By the clock that stamps the server's own transactions.
+    async fn now(&self) -> Result<Option<jiff::Timestamp>> {
+        Ok(None)
     }
 
     /// What a `Stamp` has as its origin if the transaction is this server's own.

@@ -10,6 +10,7 @@ pub struct Manners {
     /// Named in a comment on each query.
     pub run: String,
     pub query_timeout: Duration,
+    pub threads: usize,
     /// What is needed of the source's log, and of the target's.
     pub reach: [Reach; 2],
     pub slots: Option<SlotUse>,

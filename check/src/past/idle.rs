@@ -1,61 +1,73 @@
-//! With no fence, spares the wait for `--max-lag` where the source's log shows that nothing is on its way.
+//! With no fence, counts the wait for `--max-lag` from a table's last write, and not from the start of the run.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::Duration;
 
-use proto::{Cell, Change, Event, Key, Plan, Result, Stamp};
+use jiff::Timestamp;
+use proto::{Cell, Change, Event, Key, Plan, Result, Stamp, TableName};
 use tokio::time::Instant;
 
 use super::walk::{Side, Walk};
 use crate::blame::has_arrived;
-use crate::last_write::Last;
+use crate::last_write::{LastWrite, LastWrites};
 use crate::session::Session;
 
 const LOG_BYTES: u64 = 256 << 20;
 /// Past this many written rows, none is known to have been written only once.
 const MOST_ROWS: usize = 2_000_000;
+/// The log's times are whole seconds.
+const ROUNDING: Duration = Duration::from_secs(1);
 
 /// For a table whose differences wait. If the log does not tell, they go on waiting.
 pub async fn credit(session: &Session, plan: &Plan) -> Result<()> {
-    let (settings, Some(follower)) = (&session.settings, &session.replayer.follower) else { return Ok(()) };
-    let read = async || {
-        let began = Instant::now();
-        let lasts = tokio::time::timeout(settings.max_lag / 2, last_writes(session)).await;
-        (began, lasts.ok().and_then(Result::ok).unwrap_or_default())
+    let (max_lag, name, Some(follower)) = (session.settings.max_lag, plan.name(), &session.replayer.follower) else {
+        return Ok(());
     };
-    let (began, lasts) = session.last_writes.get_or_init(read).await;
-    match lasts.iter().find(|(known, _)| known.name() == plan.name() && **known == *plan) {
-        Some((_, Last::None)) => follower.backdate(plan.name(), *began, settings.max_lag),
-        Some((_, Last::Telling(key))) if has_arrived(session, plan.name(), key).await? => {
-            // Parallel appliers may bring the table's earlier writes a little later, counted from now.
-            let rest = settings.row_fence_slack() + began.elapsed();
-            follower.backdate(plan.name(), *began, settings.max_lag.saturating_sub(rest));
+    let read = async || {
+        let at = Instant::now();
+        let tables = tokio::time::timeout(max_lag / 2, last_writes(session)).await;
+        LastWrites { at, tables: tables.ok().and_then(Result::ok).unwrap_or_default() }
+    };
+    let LastWrites { at, tables } = session.last_writes.get_or_init(read).await;
+    // The log tells when a statement began, and a long one may have committed just now. So its row must have arrived.
+    if let Some(last) = tables.get(name).filter(|last| *last.plan == *plan)
+        && has_arrived(session, name, &last.key).await?
+    {
+        session.replayer.follow_to_end().await?;
+        if follower.last_change(name, &last.key).is_none() {
+            follower.backdate(name, *at, last.age.min(max_lag));
         }
-        _ => {}
     }
     Ok(())
 }
 
-/// `Last::None` only if the stretch reaches back `--max-lag`.
-async fn last_writes(session: &Session) -> Result<Vec<(Arc<Plan>, Last)>> {
-    let (log, plans) = (session.link.log.clone()?, session.plans.all());
-    let Some(from) = log.recent(LOG_BYTES).await? else { return Ok(Vec::new()) };
-    let unwritten = if log.age(&from).await? >= session.settings.max_lag { Last::None } else { Last::Other };
-    let (mut lasts, hasher, mut written) = (vec![unwritten; plans.len()], RandomState::new(), HashSet::new());
-    let take = |at: usize, event: &Event, _: Option<&Stamp>| {
-        lasts[at] = Last::Other;
+async fn last_writes(session: &Session) -> Result<HashMap<TableName, LastWrite>> {
+    let (log, plans, began) = (session.link.log.clone()?, session.plans.all(), Instant::now());
+    let Some((now, from)) = log.now().await?.zip(log.recent(LOG_BYTES).await?) else { return Ok(HashMap::new()) };
+    let (origin, leeway) = (log.origin(), began.elapsed() + ROUNDING);
+    let (mut lasts, hasher, mut written) =
+        (vec![(None, Timestamp::MIN); plans.len()], RandomState::new(), HashSet::new());
+    let take = |at: usize, event: &Event, stamp: Option<&Stamp>| {
+        let (key, time) = &mut lasts[at];
+        // What another server ran first has that server's time, and may have come here much later.
+        *time = stamp.filter(|stamp| stamp.origin == origin).map_or(Timestamp::MAX, |stamp| stamp.time).max(*time);
+        *key = None;
         for change in if let Event::Rows(_, changes) = event { &changes[..] } else { &[] } {
             // A row that was written twice may be back at a value which the target has had all along.
             let is_new = |key: &&Key| written.len() < MOST_ROWS && written.insert(hasher.hash_one((at, key)));
             let is_first = change.keys().filter(is_new).count() == change.keys().count();
-            let key = change.new.clone().filter(|_| is_first && shows(&plans[at], change));
-            lasts[at] = key.map_or(Last::Other, Last::Telling);
+            *key = change.new.clone().filter(|_| is_first && shows(&plans[at], change));
         }
         Ok(())
     };
     Walk { session, side: Side::Source, plans: &plans, is_detailed: true }.run(from, take).await?;
-    Ok(plans.into_iter().zip(lasts).collect())
+    let last = |(plan, (key, time)): (Arc<Plan>, (Option<Key>, Timestamp))| {
+        let age = Duration::try_from(now.duration_since(time)).ok()?.checked_sub(leeway)?;
+        Some((plan.name().clone(), LastWrite { plan, key: key?, age }))
+    };
+    Ok(plans.into_iter().zip(lasts).filter_map(last).collect())
 }
 
 /// Whether the write has changed what is compared of its row.

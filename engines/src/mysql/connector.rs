@@ -1,9 +1,10 @@
 //! Opens connections: TLS modes, session settings, and the assurance that all lead to one server.
 
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -20,8 +21,7 @@ use crate::tls::{self, Proof, Wanted};
 use crate::{Address, FAR, Manners};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// About as many connections as a check with two threads comes to use.
-const SPARES: usize = 8;
+const MOST_SPARES: usize = 8;
 
 /// The server ends a connection, and so its snapshot, that a stalled sidecar leaves idle for this long.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -119,9 +119,13 @@ impl Connector {
         tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
     }
 
-    /// Once the first connection has shown who the server is, and how far.
+    /// About as many as a check comes to use. A server gets them once, however many targets share it.
     pub fn open_spares(self: &Arc<Self>) {
-        for _ in (0..SPARES).filter(|_| self.round_trip.get() >= FAR) {
+        static SERVED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        if self.round_trip.get() < FAR || !proto::lock(&SERVED).insert(self.instance().to_owned()) {
+            return;
+        }
+        for _ in 0..(4 * self.manners.threads).min(MOST_SPARES) {
             let connector = self.clone();
             self.spares.add(async move { connector.connect().await });
         }

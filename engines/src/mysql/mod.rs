@@ -53,6 +53,11 @@ use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Origin, Replica, T
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
     let (source, target) = tokio::join!(connect(source, manners), connect(target, manners));
     let ((source, of_source), (target, of_target)) = (source?, target?);
+    // Not before, as a run that ends in the middle of a login counts against its host.
+    [&source, &target]
+        .into_iter()
+        .filter(|server| server.is_unlimited)
+        .for_each(|server| server.connector.open_spares());
     let (from, to) = tokio::try_join!(as_source(&source, &of_source), as_target(&target, &of_target))?;
     let group = of_source.group.as_ref().filter(|ours| of_target.group.as_ref().is_some_and(|g| g.is_one_with(ours)));
     let mut is_downstream = false;

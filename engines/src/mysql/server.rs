@@ -17,6 +17,9 @@ use crate::{Address, Identity, Manners};
 /// Newer MariaDB has words for it.
 pub const IS_READ_ONLY: &str = "SELECT CONCAT(@@GLOBAL.read_only) NOT IN ('0', 'OFF')";
 
+const VARIABLES: &str = "SHOW GLOBAL VARIABLES";
+const CONNECTION_LIMIT: &str = "SELECT @@max_user_connections";
+
 pub struct Server {
     pub connector: Arc<Connector>,
     pub reads: Arc<Pool>,
@@ -27,6 +30,8 @@ pub struct Server {
     pub identity: Identity,
     pub tidying: TaskTracker,
     pub convoy: Convoy,
+    /// The account may have any number of connections.
+    pub is_unlimited: bool,
 }
 
 impl Server {
@@ -36,8 +41,9 @@ impl Server {
         let reads = Pool::new(&connector, Purpose::Reads, &tidying);
         let pair = |record: Record| (record.at(0).to_lowercase(), record.at(1).to_owned());
         let mut session = reads.session().await?;
-        connector.open_spares();
-        let variables: HashMap<_, _> = session.records("SHOW GLOBAL VARIABLES").await?.into_iter().map(pair).collect();
+        session.ask_ahead(&[VARIABLES, CONNECTION_LIMIT]).await?;
+        let variables: HashMap<_, _> = session.records(VARIABLES).await?.into_iter().map(pair).collect();
+        let limit = session.try_records(CONNECTION_LIMIT).await?.unwrap_or_default();
         let mariadb = connector.is_mariadb();
         let has_binlog = variables.get("log_bin").is_some_and(|value| value == "ON");
         Ok(Arc::new(Self {
@@ -68,6 +74,7 @@ impl Server {
             variables,
             tidying,
             convoy: Convoy::default(),
+            is_unlimited: limit.first().is_some_and(|limit| limit.at(0) == "0"),
         }))
     }
 

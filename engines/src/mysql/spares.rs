@@ -25,12 +25,14 @@ impl Spares {
     }
 
     pub async fn take(&self) -> Option<Conn> {
-        let (opening, since) = lock(&self.0).pop_front()?;
-        if since.elapsed() > FRESH {
-            tokio::join!(close(opening), self.close());
-            return None;
+        loop {
+            let (opening, since) = lock(&self.0).pop_front()?;
+            if since.elapsed() > FRESH {
+                tokio::join!(close(opening), self.close());
+            } else if let Ok(Ok(conn)) = opening.await {
+                return Some(conn);
+            }
         }
-        opening.await.ok()?.ok()
     }
 
     pub async fn close(&self) {

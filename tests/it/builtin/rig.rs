@@ -44,6 +44,14 @@ pub async fn status(server: &Server, name: &str) -> u64 {
     rows[0][1].as_ref().unwrap().parse().unwrap()
 }
 
+/// Rises, from the first call on, with each snapshot that is opened and each checksum query that has ended.
+pub async fn reads(server: &Server) -> u64 {
+    server.run_unlogged("SET GLOBAL log_output = 'TABLE', GLOBAL long_query_time = 0, GLOBAL slow_query_log = 1").await;
+    let sums =
+        server.value("SELECT COUNT(*) FROM mysql.slow_log WHERE sql_text LIKE CONCAT('%COUNT(*), BIT', '_XOR%')").await;
+    sums.parse::<u64>().unwrap() + status(server, "Com_savepoint").await
+}
+
 /// The reported rows of a table, as `KIND ID`.
 pub fn found(outcome: &Outcome, table: &str) -> Vec<String> {
     let name = |row: &serde_json::Value| format!("{} {}", row["kind"], row["key"]["id"]).replace('"', "");
@@ -68,8 +76,7 @@ impl Midway {
         pair.sync().await;
         pair.stop_applier().await;
         pair.source.run("DROP DATABASE IF EXISTS pending; CREATE DATABASE pending; DROP DATABASE pending").await;
-        // Each snapshot sets a savepoint.
-        let reads = async || status(&pair.source, "Com_savepoint").await;
+        let reads = async || reads(&pair.source).await;
         let before = reads().await;
         let mut child = rowproof.command(&[&["check", "--max-lag", "100s"], args].concat()).spawn().unwrap();
         eventually("a read of the source", async || reads().await > before || child.try_wait().unwrap().is_some())

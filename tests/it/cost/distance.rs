@@ -1,6 +1,7 @@
 use testkit::{Far, Flavor, Pair};
 
 use super::shop;
+use crate::builtin::rig::status;
 use crate::support::Rowproof;
 
 /// With the source far, and then the target. `most` is of round trips for each method, and of bytes. The log reader asks
@@ -26,4 +27,13 @@ async fn a_large_table_takes_few_round_trips() {
 #[tokio::test]
 async fn small_tables_share_their_round_trips() {
     assert_cost(&shop(Flavor::MySql80, 200, 100).await, ([100, 130], 2_000_000)).await;
+}
+
+#[tokio::test]
+async fn an_account_with_few_connections_has_none_opened_ahead() {
+    let pair = shop(Flavor::MariaDb, 1, 100).await;
+    pair.source.run_unlogged("CREATE USER few WITH MAX_USER_CONNECTIONS 5; GRANT ALL ON *.* TO few").await;
+    let (far, before) = (Far::to(pair.source.port), status(&pair.source, "Aborted_connects").await);
+    Rowproof::between(format!("mysql://few@127.0.0.1:{}", far.port), pair.target.url()).check(&[]).await.exits(0);
+    assert_eq!(status(&pair.source, "Aborted_connects").await, before);
 }

@@ -1,10 +1,14 @@
 //! Large values, needless waits, and the rate of a counter.
 
-use testkit::{Flavor, Pair};
+use testkit::{Flavor, Pair, eventually};
 
 use super::shop;
-use crate::support::Rowproof;
+use crate::builtin::rig::{TABLE, status};
+use crate::support::{Outcome, Rowproof};
 use crate::watch::rig::Running;
+
+const LONG_AGO: &str = "SET TIMESTAMP = UNIX_TIMESTAMP() - 7200";
+const NO_FENCE: [&str; 2] = ["--fence=none", "--max-lag=1h"];
 
 #[tokio::test]
 async fn a_large_value_is_neither_shown_nor_stored_whole_and_is_repaired() {
@@ -26,22 +30,44 @@ async fn a_large_value_is_neither_shown_nor_stored_whole_and_is_repaired() {
     pair.assert_same_rows("shop.files").await;
 }
 
+/// A replica of three rows that were written two hours ago.
+async fn idle() -> (Pair, Rowproof) {
+    let pair = Pair::replicated(Flavor::MariaDb).await;
+    pair.source.run(&format!("{LONG_AGO}; {TABLE}")).await;
+    pair.sync().await;
+    let rowproof = Rowproof::new(&pair);
+    (pair, rowproof)
+}
+
 /// A wait for that `--max-lag` would pass the command's deadline.
 #[tokio::test]
-async fn with_no_fence_a_table_whose_last_write_has_arrived_is_not_waited_for() {
-    let pair = shop(Flavor::MariaDb, 2, 100).await;
-    let rowproof = Rowproof::new(&pair);
-    pair.target.run_unlogged("UPDATE shop.t1 SET n = 77 WHERE id = 5").await;
-    let outcome = rowproof.check(&["--fence=none", "--max-lag=1h"]).await.exits(1);
-    assert_eq!(outcome.counts("shop.t1"), [0, 0, 1]);
+async fn with_no_fence_an_idle_table_is_not_waited_for() {
+    let (pair, rowproof) = idle().await;
+    pair.target.run_unlogged("UPDATE shop.t SET n = 77 WHERE id = 2").await;
+    assert_eq!(rowproof.check(&NO_FENCE).await.exits(1).counts("shop.t"), [0, 0, 1]);
+}
 
-    // The last write is on its way, and leaves its row as the target has it.
-    pair.set_delay(8).await;
-    for last in
-        ["UPDATE t0 SET n = n + 1 WHERE id = 9; UPDATE t0 SET n = n - 1 WHERE id = 9", "DELETE FROM t0 WHERE id = 8"]
-    {
-        pair.source.run(&format!("USE shop; UPDATE t0 SET n = n + 1 WHERE id = 7; {last}")).await;
-        rowproof.check(&["--fence=none", "--max-lag=1h", "--include=shop.t0"]).await.exits(0);
+#[tokio::test]
+async fn with_no_fence_writes_that_are_on_their_way_are_waited_for() {
+    let (pair, rowproof) = idle().await;
+    for writes in [
+        // As a long statement would be logged.
+        format!("{LONG_AGO}; UPDATE t SET n = 1 WHERE id = 1; INSERT INTO t VALUES (4, 0, 'd')"),
+        format!("{LONG_AGO}; UPDATE t SET n = 2 WHERE id < 3; UPDATE t SET n = 0 WHERE id = 2"),
+        "TRUNCATE t; INSERT INTO t VALUES (1, 3, 'a'), (5, 0, 'e')".into(),
+        // The last row is as the target has had it all along.
+        "FLUSH LOGS; TRUNCATE t; INSERT INTO t VALUES (1, 4, 'a'), (5, 0, 'e')".into(),
+    ] {
+        pair.stop_applier().await;
+        pair.source.run(&format!("USE shop; {writes}")).await;
+        pair.source.run(&format!("PURGE BINARY LOGS TO '{}'", pair.source.binlog_end().await.0)).await;
+        let (before, check) = (
+            status(&pair.target, "Com_savepoint").await,
+            rowproof.command(&[&["check"][..], &NO_FENCE].concat()).spawn().unwrap(),
+        );
+        eventually("several looks", async || status(&pair.target, "Com_savepoint").await > before + 4).await;
+        pair.start_applier().await;
+        Outcome::of(check).await.exits(0);
     }
 }
 

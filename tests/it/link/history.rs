@@ -45,7 +45,7 @@ async fn old_relay_logs_are_no_position_in_the_new_source() {
 
         let rowproof = Rowproof::between(new.url(), replica.url());
         let overtake = async {
-            let is_read = async || crate::builtin::rig::status(&new, "Com_savepoint").await > 0;
+            let is_read = async || crate::builtin::rig::reads(&new).await > 0;
             eventually("a read of the source", is_read).await;
             if is_overtaken {
                 new.run("INSERT INTO aside.t VALUES (REPEAT('x', 200000))").await;

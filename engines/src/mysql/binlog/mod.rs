@@ -35,10 +35,10 @@ mod transcode;
 mod xa;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 pub use bookmark::Bookmark;
+use jiff::Timestamp;
 use proto::{Position, Result, View};
 
 use self::reader::Reader;
@@ -78,8 +78,9 @@ impl ChangeLog for Binlog {
         resume::recent(&self.server, bytes).await
     }
 
-    async fn age(&self, place: &Resume) -> Result<Duration> {
-        resume::age(&self.server, place).await
+    async fn now(&self) -> Result<Option<Timestamp>> {
+        let seconds = self.server.reads.value("SELECT UNIX_TIMESTAMP()").await?;
+        Ok(seconds.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok()))
     }
 
     fn origin(&self) -> Option<String> {

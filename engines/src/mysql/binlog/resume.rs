@@ -1,7 +1,6 @@
 //! Decides where a reader starts, and whether anything is lost between there and where the last one stopped.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use proto::{Error, ErrorKind, Position, Result};
 
@@ -74,13 +73,6 @@ pub async fn recent(server: &Server, mut bytes: u64) -> Result<Option<Resume>> {
     });
     let start = |file| Bookmark { server: server.connector.server_id().to_owned(), file, offset: 4, created: 0 };
     Ok(fitting.last().map(|file| Resume::at(start(file).to_string())))
-}
-
-/// Of the place's file, by the server's own clock. An event's time would not do: it is when its statement began.
-pub async fn age(server: &Arc<Server>, place: &Resume) -> Result<Duration> {
-    let created = after(server, place).await?.1.bookmark.created;
-    let now: u32 = server.reads.value("SELECT UNIX_TIMESTAMP()").await?.parse().unwrap_or(0);
-    Ok(Duration::from_secs(if created == 0 { 0 } else { now.saturating_sub(created + 1).into() }))
 }
 
 async fn by_gtids(server: &Arc<Server>, history: &History, gtids: &str, lost: Error) -> Result<(Dump, Place)> {
