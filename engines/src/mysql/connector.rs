@@ -13,8 +13,9 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use proto::{Error, ErrorKind, Result};
 use secrecy::ExposeSecret;
 
+use super::bridge::{self, Cargo};
+use super::error;
 use super::spares::Spares;
-use super::{error, sha256};
 use crate::address::{CLEARTEXT, is_yes};
 use crate::sql::{RoundTrip, silence};
 use crate::tls::{self, Proof, Wanted};
@@ -58,7 +59,8 @@ pub struct Connector {
     pub address: Address,
     pub manners: Manners,
     pub round_trip: RoundTrip,
-    pub spares: Spares,
+    spares: Spares,
+    binlog_spares: Spares,
     tls: Option<SslOpts>,
     tls_optional: bool,
     needs_sha256: AtomicBool,
@@ -83,6 +85,7 @@ impl Connector {
             manners: manners.clone(),
             round_trip: RoundTrip::default(),
             spares: Spares::default(),
+            binlog_spares: Spares::default(),
             tls,
             tls_optional,
             needs_sha256: false.into(),
@@ -116,32 +119,49 @@ impl Connector {
 
     /// Fails with `ErrorKind::Moved` if the address now leads to another server.
     pub async fn connect(&self) -> Result<Conn> {
-        tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
+        self.connect_for(Cargo::Queries).await
+    }
+
+    async fn connect_for(&self, cargo: Cargo) -> Result<Conn> {
+        let opening = tokio::time::timeout(CONNECT_TIMEOUT, self.open(cargo));
+        opening.await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
     }
 
     /// About as many as a check comes to use. A server gets them once, however many targets share it.
-    pub fn open_spares(self: &Arc<Self>) {
+    pub fn open_spares(self: &Arc<Self>, may_compress: bool) {
         static SERVED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         if self.round_trip.get() < FAR || !proto::lock(&SERVED).insert(self.instance().to_owned()) {
             return;
         }
-        for _ in 0..(4 * self.manners.threads).min(MOST_SPARES) {
+        for number in 0..(4 * self.manners.threads).min(MOST_SPARES) {
+            let cargo = if may_compress && number == 0 { Cargo::Binlog } else { Cargo::Queries };
             let connector = self.clone();
-            self.spares.add(async move { connector.connect().await });
+            self.spares_for(cargo).add(async move { connector.connect_for(cargo).await });
         }
+    }
+
+    fn spares_for(&self, cargo: Cargo) -> &Spares {
+        if cargo == Cargo::Binlog { &self.binlog_spares } else { &self.spares }
+    }
+
+    pub async fn close_spares(&self) {
+        tokio::join!(self.spares.close(), self.binlog_spares.close());
     }
 
     /// As `connect`, where the connection need not show that the server is there now.
-    pub async fn spare_or_new(&self) -> Result<Conn> {
-        match self.spares.take().await {
+    pub async fn spare_or_new(&self, cargo: Cargo) -> Result<Conn> {
+        match self.spares_for(cargo).take().await {
             Some(conn) => Ok(conn),
-            None => self.connect().await,
+            None => self.connect_for(cargo).await,
         }
     }
 
-    async fn open(&self) -> Result<Conn> {
+    async fn open(&self, cargo: Cargo) -> Result<Conn> {
         let mut tls = self.tls.clone().filter(|_| self.known.get().is_none_or(|known| known.tls));
-        let mut attempt = self.log_in(tls.clone()).await?;
+        let mut attempt = match cargo {
+            Cargo::Queries => self.log_in(tls.clone()).await?,
+            Cargo::Binlog => self.log_in_for_binlog(tls.clone()).await?,
+        };
         if self.tls_optional && self.known.get().is_none() && attempt.as_ref().is_err_and(error::is_handshake_failure) {
             (attempt, tls) = (self.log_in(None).await?, None);
         }
@@ -161,13 +181,30 @@ impl Connector {
             match attempt
                 .map_err(|_| self.address.refusal("the login failed. Check that the account's password is given"))?
             {
-                Err(mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { name })) if name == sha256::PLUGIN => {}
+                Err(mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { name })) if name == bridge::SHA256 => {}
                 attempt => return Ok(attempt),
             }
             self.needs_sha256.store(true, Relaxed);
         }
-        let config = tls.map(|tls| own_tls(&self.address, &tls)).transpose()?;
-        Ok(sha256::log_in(self.options(None)?, config).await)
+        self.bridged(tls, Cargo::Queries).await
+    }
+
+    /// The bridge only saves memory here, so the binlog is read without it too, as where `TMPDIR` is not writable.
+    async fn log_in_for_binlog(&self, tls: Option<SslOpts>) -> Result<mysql_async::Result<Conn>> {
+        let why = match self.bridged(tls.clone(), Cargo::Binlog).await {
+            Ok(attempt @ (Ok(_) | Err(mysql_async::Error::Server(_)))) => return Ok(attempt),
+            Ok(Err(error)) => error.to_string(),
+            Err(error) => error.to_string(),
+        };
+        Ok(self.log_in(tls).await?.inspect(|_| {
+            let side = self.address.side;
+            tracing::warn!("{side}: compressed transactions will be held in memory whole: {why}. Check TMPDIR");
+        }))
+    }
+
+    async fn bridged(&self, tls: Option<SslOpts>, cargo: Cargo) -> Result<mysql_async::Result<Conn>> {
+        let config = tls.as_ref().map(|tls| own_tls(&self.address, tls)).transpose()?;
+        Ok(bridge::log_in(self.options(tls)?, config, cargo).await)
     }
 
     async fn prepare(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {

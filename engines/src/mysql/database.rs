@@ -121,7 +121,7 @@ impl Database for Server {
         self.tidying.close();
         // The limit is for a query that its owner has not abandoned.
         drop(tokio::time::timeout(2 * TIDY_LIMIT, self.tidying.wait()).await);
-        tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close(), self.connector.spares.close());
+        tokio::join!(self.reads.close(), self.logged.close(), self.unlogged.close(), self.connector.close_spares());
     }
 }
 

@@ -1,6 +1,7 @@
 //! MySQL, MariaDB and servers that speak their protocol.
 
 mod binlog;
+mod bridge;
 mod catalog;
 mod channel;
 mod clock;
@@ -26,7 +27,6 @@ mod record;
 mod repair;
 mod replica;
 mod server;
-mod sha256;
 mod small;
 mod snapshot;
 mod spares;
@@ -57,7 +57,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     [&source, &target]
         .into_iter()
         .filter(|server| server.is_unlimited)
-        .for_each(|server| server.connector.open_spares());
+        .for_each(|server| server.connector.open_spares(server.may_compress()));
     let (from, to) = tokio::try_join!(as_source(&source, &of_source), as_target(&target, &of_target))?;
     let group = of_source.group.as_ref().filter(|ours| of_target.group.as_ref().is_some_and(|g| g.is_one_with(ours)));
     let mut is_downstream = false;

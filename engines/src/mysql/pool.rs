@@ -11,6 +11,7 @@ use proto::{ErrorKind, Result};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::bridge::Cargo;
 use super::connector::{Connector, IDLE_LIMIT, INSTANCE, IS_OURS};
 use super::error;
 use super::record::Record;
@@ -61,7 +62,7 @@ impl Pool {
         let fresh = reused.is_none();
         let conn = match reused {
             Some((conn, _)) => conn,
-            None => self.connector.spare_or_new().await?,
+            None => self.connector.spare_or_new(Cargo::Queries).await?,
         };
         let mut session = Session {
             pool: self.clone(),

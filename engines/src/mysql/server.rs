@@ -87,6 +87,11 @@ impl Server {
         self.variables.contains_key(name)
     }
 
+    /// Whether a session can have its transactions compressed in the binlog.
+    pub fn may_compress(&self) -> bool {
+        self.has_variable("binlog_transaction_compression") && self.variable("log_bin") == "ON"
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.connector.is_mariadb()
     }

@@ -11,6 +11,7 @@ mod digest;
 mod error;
 mod feed;
 mod guard;
+mod heap;
 mod horizon;
 mod inventory;
 mod lead;

@@ -11,6 +11,7 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::column::{Codec, is_true};
 use super::connector::USERS_PATH;
+use super::heap::Heap;
 use super::pool::{Each, Pool, Session};
 use super::{digest, query, quote};
 use crate::sql::{self, Limit};
@@ -27,6 +28,7 @@ pub struct PostgresSnapshot {
     /// Some of openGauss's kinds of table may lack `xmin`.
     version: &'static str,
     is_pooled: bool,
+    has_page_ranges: bool,
 }
 
 impl PostgresSnapshot {
@@ -39,6 +41,7 @@ impl PostgresSnapshot {
             timeout: pool.connector.manners.query_timeout,
             version,
             is_pooled: pool.connector.known().is_pooled,
+            has_page_ranges: pool.connector.known().version >= 14,
         })
     }
 
@@ -69,6 +72,34 @@ impl PostgresSnapshot {
         self.session.stream(&format!("{plan}{selects}; ROLLBACK TO SAVEPOINT rowproof"), limit, each).await
     }
 
+    /// One result of `columns` for each span, of the rows in the filter. A result may come in several parts.
+    async fn scan(
+        &mut self,
+        view: &View,
+        (columns, spans): (&str, &[Span]),
+        limit: Limit,
+        each: Each<'_>,
+    ) -> Result<()> {
+        let (view, mut heap) = (&*for_spans(view, spans), None);
+        if let Some(query) = Heap::query(view, spans).filter(|_| self.has_page_ranges) {
+            let mut keep = |_, row: &SimpleQueryRow| {
+                heap = Heap::of(row);
+                Ok(())
+            };
+            self.select(view, &query, Limit::Whole, &mut keep).await?;
+        }
+        let Some(heap) = heap else {
+            let select = |span| format!("SELECT {columns} {}", query::from(view, span, sql::filter(view)));
+            let selects = spans.iter().map(select).collect::<Vec<_>>().join("; ");
+            return self.select(view, &selects, limit, each).await;
+        };
+        let mut proving = |at, row: &SimpleQueryRow| if at == 0 { heap.prove(view, row) } else { each(0, row) };
+        for selects in heap.selects(view, columns) {
+            self.select(view, &selects, limit, &mut proving).await?;
+        }
+        Ok(())
+    }
+
     /// The sum of the numbers that the queries give.
     async fn total(&mut self, view: &View, selects: &str) -> Result<u64> {
         let mut total = 0;
@@ -76,7 +107,7 @@ impl PostgresSnapshot {
         Ok(total)
     }
 
-    async fn hash_rows(&mut self, view: &View, from: &str, sink: HashSink<'_>) -> Result<()> {
+    async fn hash_rows(&mut self, view: &View, span: &Span, batch: Option<&[Key]>, sink: HashSink<'_>) -> Result<()> {
         let (keys, codecs, mut hasher) = (Codec::keys(view), Codec::all(view), RowHasher::default());
         let at_server = view.hashing.at == HashAt::Server;
         let selects = match at_server {
@@ -87,6 +118,10 @@ impl PostgresSnapshot {
             let hash = if at_server { wrapped(row, keys.len())? } else { hash(view, &codecs, row, &mut hasher)? };
             sink(Key(read(&keys, row)?), hash)
         };
+        let Some(batch) = batch else {
+            return self.scan(view, (&selects, std::slice::from_ref(span)), Limit::of_rows(view), &mut each).await;
+        };
+        let from = query::from(view, span, [query::among(view, batch)].into_iter().chain(sql::filter(view)));
         self.select(view, &format!("SELECT {selects} {from}"), Limit::of_rows(view), &mut each).await
     }
 }
@@ -100,14 +135,12 @@ impl Snapshot for PostgresSnapshot {
     }
 
     async fn checksums(&mut self, view: &View, spans: &[Span]) -> Result<Vec<Checksum>> {
-        let view = &*for_spans(view, spans);
         let (codecs, mut hasher, fold) = (Codec::all(view), RowHasher::default(), view.hashing.fold);
         let at_server = view.hashing.at == HashAt::Server;
         let selects = match at_server {
             true => format!("count(*), coalesce(sum({}), 0)", digest::row_hash(view)),
             false => query::selects(&codecs),
         };
-        let select = |span| format!("SELECT {selects} {}", query::from(view, span, sql::filter(view)));
         let mut sums = vec![Checksum::default(); spans.len()];
         let mut each = |at: usize, row: &SimpleQueryRow| {
             match at_server {
@@ -117,18 +150,14 @@ impl Snapshot for PostgresSnapshot {
             Ok(())
         };
         let limit = if at_server { Limit::Whole } else { Limit::of_rows(view) };
-        self.select(view, &spans.iter().map(select).collect::<Vec<_>>().join("; "), limit, &mut each).await?;
+        self.scan(view, (&selects, spans), limit, &mut each).await?;
         Ok(sums)
     }
 
     async fn hashes(&mut self, view: &View, span: &Span, keys: Option<&[Key]>, sink: HashSink<'_>) -> Result<()> {
-        let Some(keys) = keys else {
-            let view = &*for_spans(view, std::slice::from_ref(span));
-            return self.hash_rows(view, &query::from(view, span, sql::filter(view)), sink).await;
-        };
+        let Some(keys) = keys else { return self.hash_rows(view, span, None, sink).await };
         for batch in sql::batches(keys) {
-            let from = query::from(view, span, [query::among(view, batch)].into_iter().chain(sql::filter(view)));
-            self.hash_rows(view, &from, &mut sql::exactly(batch, sink)).await?;
+            self.hash_rows(view, span, Some(batch), &mut sql::exactly(batch, sink)).await?;
         }
         Ok(())
     }

@@ -34,6 +34,9 @@ async fn an_account_with_few_connections_has_none_opened_ahead() {
     let pair = shop(Flavor::MariaDb, 1, 100).await;
     pair.source.run_unlogged("CREATE USER few WITH MAX_USER_CONNECTIONS 5; GRANT ALL ON *.* TO few").await;
     let (far, before) = (Far::to(pair.source.port), status(&pair.source, "Aborted_connects").await);
-    Rowproof::between(format!("mysql://few@127.0.0.1:{}", far.port), pair.target.url()).check(&[]).await.exits(0);
+    Rowproof::between(format!("mysql://few@127.0.0.1:{}?ssl-mode=disabled", far.port), pair.target.url())
+        .check(&[])
+        .await
+        .exits(0);
     assert_eq!(status(&pair.source, "Aborted_connects").await, before);
 }

@@ -1,6 +1,8 @@
 //! What a run costs, counted in round trips, statements and bytes.
 
+mod compressed;
 mod distance;
+mod keyless;
 mod limits;
 mod small;
 

@@ -10,7 +10,9 @@ use mysql_async::{BinlogStream, BinlogStreamRequest, GnoInterval, Sid};
 use proto::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::payload::{self, Inflater};
 use super::place::Place;
+use crate::mysql::bridge::Cargo;
 use crate::mysql::gtid::GtidSet;
 use crate::mysql::server::Server;
 use crate::mysql::{clock, error, quote};
@@ -32,6 +34,8 @@ pub enum Start<'a> {
 pub struct Dump {
     server: Arc<Server>,
     stream: BinlogStream,
+    /// The compressed transaction whose events come before the stream's next.
+    inflater: Option<Inflater>,
     /// Outlives a wait that is cancelled, so that an impatient caller still learns of the silence.
     deadline: Option<Instant>,
 }
@@ -40,7 +44,8 @@ impl Dump {
     /// Returns once the server has accepted the request and described the first file.
     pub async fn open(server: &Arc<Server>, start: Start<'_>) -> Result<(Self, Place)> {
         let (request, settings) = request(server, start)?;
-        let mut conn = server.connector.spare_or_new().await?;
+        let cargo = if server.may_compress() { Cargo::Binlog } else { Cargo::Queries };
+        let mut conn = server.connector.spare_or_new(cargo).await?;
         let asked = async {
             conn.query_drop(settings).await?;
             conn.get_binlog_stream(request).await
@@ -49,7 +54,7 @@ impl Dump {
             Ok(stream) => stream,
             Err(cause) => return Err(refusal(server, &cause).await),
         };
-        let mut dump = Self { server: server.clone(), stream, deadline: None };
+        let mut dump = Self { server: server.clone(), stream, inflater: None, deadline: None };
         let (mut place, mut is_first) = (Place::new(server.connector.server_id()), true);
         while !place.knows_file() {
             let event = match dump.wait().await? {
@@ -68,13 +73,25 @@ impl Dump {
     }
 
     pub async fn next(&mut self) -> Result<Event> {
+        if let Some(event) = self.inflated() {
+            return Ok(event);
+        }
         let item = self.wait().await?;
         self.unpack(item)
     }
 
     /// The next event, if it has arrived.
     pub fn ready(&mut self) -> Result<Option<Event>> {
-        self.stream.next().now_or_never().map(|item| self.unpack(item)).transpose()
+        match self.inflated() {
+            None => self.stream.next().now_or_never().map(|item| self.unpack(item)).transpose(),
+            event => Ok(event),
+        }
+    }
+
+    fn inflated(&mut self) -> Option<Event> {
+        let event = self.inflater.as_mut()?.next();
+        self.inflater.take_if(|_| event.is_none());
+        event
     }
 
     async fn wait(&mut self) -> Result<Option<mysql_async::Result<Event>>> {
@@ -85,7 +102,13 @@ impl Dump {
     fn unpack(&mut self, item: Option<mysql_async::Result<Event>>) -> Result<Event> {
         self.deadline = None;
         let ended = || ErrorKind::Transient.because("source: the server stopped sending its binlog");
-        item.ok_or_else(ended)?.map_err(|cause| self.server.connector.explain(&cause))
+        let event = item.ok_or_else(ended)?.map_err(|cause| self.server.connector.explain(&cause))?;
+        if event.header().event_type_raw() != payload::DISGUISE || !self.server.may_compress() {
+            return Ok(event);
+        }
+        let event = payload::undisguised(event);
+        self.inflater = Inflater::of(&event);
+        Ok(event)
     }
 }
 

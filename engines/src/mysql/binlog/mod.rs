@@ -20,6 +20,7 @@ mod foreign_keys;
 mod jsonb;
 mod kind;
 mod layout;
+pub mod payload;
 mod place;
 mod query;
 mod reader;

@@ -45,7 +45,7 @@ impl Place {
     pub fn advance(&mut self, event: &Event) -> Result<bool> {
         let header = event.header();
         let mut whole = true;
-        // The driver marks the events that it takes out of a compressed transaction in no other way.
+        // The events that are taken out of a compressed transaction are marked in no other way.
         if !event.footer().get_checksum_enabled() {
             self.payload_left = self.payload_left.saturating_sub(header.event_size().into());
         } else {
