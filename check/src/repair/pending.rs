@@ -21,6 +21,10 @@ type Newest = HashMap<TableName, (Position, Option<Key>)>;
 
 /// Spares the tables to which nothing is on its way the wait. If that cannot be told, they wait.
 pub async fn skip_idle_waits(session: &Session, jobs: &[Job]) {
+    if session.context.fence == "none" {
+        let max_lag = session.settings.max_lag;
+        tracing::info!("with no fence, a row is repaired once it has been still for {max_lag:?} (--max-lag)");
+    }
     if let Ok(Err(error)) = tokio::time::timeout(session.settings.max_lag, credit_idle(session, jobs)).await {
         tracing::info!(%error, "the source's recent writes are not known, so the repair waits for --max-lag");
     }

@@ -140,6 +140,10 @@ impl Connector {
         }
     }
 
+    pub fn keep_spare(&self, opening: impl Future<Output = Result<Conn>> + Send + 'static) {
+        self.spares.add(opening);
+    }
+
     fn spares_for(&self, cargo: Cargo) -> &Spares {
         if cargo == Cargo::Binlog { &self.binlog_spares } else { &self.spares }
     }
@@ -220,8 +224,9 @@ impl Connector {
     }
 
     async fn learn(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {
-        let version = self.round_trip.time(conn.query_first::<String, _>("SELECT VERSION()")).await?;
-        let mariadb = version.is_some_and(|version| version.contains("MariaDB"));
+        let first = conn.query_first::<(String, String), _>(format!("SELECT {INSTANCE}, VERSION()"));
+        let (outside, version) = self.round_trip.time(first).await?.unwrap_or_default();
+        let mariadb = version.contains("MariaDB");
         let usual = OPTIONAL.iter().filter(|(_, of_mariadb)| of_mariadb.is_none_or(|of| of == mariadb));
         let mut accepted: Vec<&str> = usual.map(|(setting, _)| *setting).collect();
         if !is_accepted(conn, &accepted.join(";")).await? {
@@ -232,8 +237,7 @@ impl Connector {
         }
         // Behind a read/write-splitting proxy, the address stands for the server that would take a write.
         let writer = instance(conn, Some("START TRANSACTION")).await?;
-        let is_split = instance(conn, Some("START TRANSACTION READ ONLY")).await? != writer
-            || instance(conn, None).await? != writer;
+        let is_split = instance(conn, Some("START TRANSACTION READ ONLY")).await? != writer || outside != writer;
         let optional = accepted.join(";");
         self.known.get_or_init(|| Known { instance: writer.clone(), is_split, mariadb, tls, optional });
         Ok(writer)

@@ -50,15 +50,24 @@ pub const INVENTORY: &[Item] = &[
     item("reference system", Never(OWN), ["Spatial", "st_spatial_reference_systems spatial_ref_sys st_units_of_measure", ""]),
 ];
 
+const VIEWS: &str = "SHOW TABLES FROM information_schema";
+
 pub async fn census(server: &Server, request: CatalogRequest<'_>, is_wanted: ItemFilter<'_>) -> Result<Vec<Tally>> {
     let (mut session, mut tallies) = (server.reads.session().await?, Vec::new());
+    session.ask_ahead(&["SHOW DATABASES", VIEWS]).await?;
     let databases = catalog::databases(&mut session, request).await?;
+    let views = session.try_records(VIEWS).await?.unwrap_or_default();
+    // A query that fails would cost those behind it another round trip.
+    let is_absent = |view: &str| !views.is_empty() && !views.iter().any(|row| row.at(0).eq_ignore_ascii_case(view));
     let databases =
         quote::list(databases.iter().map(|name| quote::text(name)).chain(databases.is_empty().then(|| "NULL".into())));
     let query = |item: &Item| {
         let (database, rest) = item.query.split_once('|')?;
         let (table, rest) = rest.split_once('|')?;
         let schema = if rest.starts_with("mysql.") { "" } else { "information_schema." };
+        if item.treatment != Cutover && !schema.is_empty() && is_absent(rest.split(' ').next()?) {
+            return None;
+        }
         Some(format!(
             "SELECT {database}, {table}, COUNT(*) FROM {schema}{} GROUP BY 1, 2",
             rest.replace("{}", &databases)

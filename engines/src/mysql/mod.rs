@@ -48,7 +48,7 @@ use server::Server;
 use topology::{Topology, offered};
 
 use crate::sql::{Source, Target};
-use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Origin, Replica, TargetLog};
+use crate::{Address, ChangeLog, Clock, Ledger, Link, Manners, Origin, Replica, Role, TargetLog};
 
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
     let (source, target) = tokio::join!(connect(source, manners), connect(target, manners));
@@ -114,7 +114,7 @@ async fn connect(address: &Address, manners: &Manners) -> Result<(Arc<Server>, T
 
 async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> {
     let role = topology.role(server).await?;
-    let filters = offered(binlog_filters(server, topology).await)?;
+    let filters = offered(binlog_filters(server, topology, &role).await)?;
     let clock = MySqlClock::new(server, topology.may_replicate(server));
     let log = filters.clone().and_then(|filters| logs_rows(server).map(|()| filters));
     Ok(Source {
@@ -158,19 +158,25 @@ async fn target_log(server: &Arc<Server>, topology: &Topology) -> Result<TargetL
 }
 
 /// Fails if there is no binlog whose position moves with every write.
-async fn binlog_filters(source: &Server, topology: &Topology) -> Result<String> {
+async fn binlog_filters(source: &Server, topology: &Topology, role: &Role) -> Result<String> {
     let address = &source.connector.address;
     if !source.has_binlog() {
         return Err(address.refusal(clock::OFF));
     }
-    let status = clock::status(source, &mut source.reads.session().await?).await?;
+    // Where the role has none, asking again gives the reason.
+    let filters = match role.log_filters.as_str() {
+        topology::UNREAD => {
+            filters::of_binlog(&clock::status(source, &mut source.reads.session().await?).await?.record)
+        }
+        filters => filters.to_owned(),
+    };
     if !topology.relays && topology.may_replicate(source) {
         topology.channels.as_ref().map_err(Clone::clone)?;
         return Err(address.refusal(
             "it is a replica that leaves what it applies out of its binlog. Start it with log_replica_updates=ON",
         ));
     }
-    Ok(filters::of_binlog(&status.record))
+    Ok(filters)
 }
 
 fn logs_rows(server: &Server) -> Result<()> {

@@ -8,6 +8,7 @@ use std::time::Instant;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use proto::{ErrorKind, Result};
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -15,6 +16,7 @@ use super::bridge::Cargo;
 use super::connector::{Connector, IDLE_LIMIT, INSTANCE, IS_OURS};
 use super::error;
 use super::record::Record;
+use crate::FAR;
 use crate::sql::{After, Limit, TIDY_LIMIT, supervised};
 
 /// Queries in one request.
@@ -37,14 +39,15 @@ pub struct Pool {
     purpose: Purpose,
     refused_unlogged: AtomicBool,
     idle: Mutex<Vec<(Conn, Instant)>>,
+    returned: Notify,
     tidying: TaskTracker,
 }
 
 impl Pool {
     pub fn new(connector: &Arc<Connector>, purpose: Purpose, tidying: &TaskTracker) -> Arc<Self> {
         let (connector, tidying) = (connector.clone(), tidying.clone());
-        let (has_savepoints, refused_unlogged, idle) = Default::default();
-        Arc::new(Self { connector, has_savepoints, purpose, refused_unlogged, idle, tidying })
+        let (has_savepoints, refused_unlogged, idle, returned) = Default::default();
+        Arc::new(Self { connector, has_savepoints, purpose, refused_unlogged, idle, returned, tidying })
     }
 
     pub fn is_unlogged(&self) -> bool {
@@ -54,16 +57,40 @@ impl Pool {
         }
     }
 
-    pub async fn session(self: &Arc<Self>) -> Result<Session> {
-        let reused = self.with_idle(|idle| {
-            idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT / 2);
-            idle.pop()
-        });
-        let fresh = reused.is_none();
-        let conn = match reused {
-            Some((conn, _)) => conn,
-            None => self.connector.spare_or_new(Cargo::Queries).await?,
+    /// With whether it is new to the pool.
+    async fn connection(&self) -> Result<(Conn, bool)> {
+        let take = || {
+            self.with_idle(|idle| {
+                idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT / 2);
+                idle.pop().map(|(conn, _)| conn)
+            })
         };
+        if let Some(conn) = take() {
+            return Ok((conn, false));
+        }
+        let connector = self.connector.clone();
+        let mut opening = Box::pin(async move { connector.spare_or_new(Cargo::Queries).await });
+        // A login takes several round trips, and a query that another session has under way often only one.
+        loop {
+            tokio::select! {
+                biased;
+                conn = &mut opening => return Ok((conn?, true)),
+                () = self.returned.notified(), if self.connector.round_trip.get() >= FAR => {}
+            }
+            if let Some(conn) = take() {
+                self.connector.keep_spare(opening);
+                return Ok((conn, false));
+            }
+        }
+    }
+
+    fn take_back(&self, conn: Conn) {
+        self.with_idle(|idle| idle.push((conn, Instant::now())));
+        self.returned.notify_one();
+    }
+
+    pub async fn session(self: &Arc<Self>) -> Result<Session> {
+        let (conn, fresh) = self.connection().await?;
         let mut session = Session {
             pool: self.clone(),
             conn: Some(conn),
@@ -315,13 +342,13 @@ impl Drop for Session {
         let Some(mut conn) = self.conn.take() else { return };
         let (pool, busy, after) = (self.pool.clone(), self.busy.is_some(), self.after);
         if !busy && after == After::Reuse {
-            return pool.with_idle(|idle| idle.push((conn, Instant::now())));
+            return pool.take_back(conn);
         }
         let tidy = async move {
             if busy {
                 pool.kill(conn.id()).await;
             } else if after == After::Rollback && conn.query_drop("ROLLBACK").await.is_ok() {
-                return pool.with_idle(|idle| idle.push((conn, Instant::now())));
+                return pool.take_back(conn);
             }
             let _ = conn.disconnect().await;
         };

@@ -9,6 +9,9 @@ use super::server::Server;
 use super::{clock, filters};
 use crate::Role;
 
+/// The state and filters of a binlog that is off, or that the account may not ask about.
+pub const UNREAD: &str = "off";
+
 pub struct Topology {
     /// Or the privilege that is lacking.
     pub channels: Result<Vec<Channel>>,
@@ -90,7 +93,7 @@ impl Topology {
     /// The filters come first. All is empty for a server with no filter that has never been a replica, or that logs what it applies.
     async fn log_state(&self, server: &Server) -> Result<Vec<String>> {
         let mut session = server.reads.session().await?;
-        let Ok(status) = offered(clock::status(server, &mut session).await)? else { return Ok(vec!["off".into()]) };
+        let Ok(status) = offered(clock::status(server, &mut session).await)? else { return Ok(vec![UNREAD.into()]) };
         let mut state = vec![filters::of_binlog(&status.record)];
         if self.gtid_mode != server.variable("gtid_mode") {
             state.push(self.gtid_mode.clone());

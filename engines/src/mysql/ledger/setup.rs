@@ -42,8 +42,9 @@ pub async fn prepare(source: &Server, target: &Server) -> Result<()> {
 
 pub async fn create(source: &Server) -> Result<()> {
     // MySQL logs these even if the tables exist, which is what brings them to a reseeded replica.
-    run_inside(source.logged.session().await?, true, LOGGED.map(schema::create)).await?;
-    if needs_view(source).await? {
+    let creation = async { run_inside(source.logged.session().await?, true, LOGGED.map(schema::create)).await };
+    let (created, needs_view) = tokio::join!(creation, needs_view(source));
+    if created.and(needs_view)? {
         // Unlogged, as a replica that filters the tables out would stop on a view of them.
         let view = schema::create_diffs();
         let created = async { source.unlogged_session().await?.run(&view).await }.await;
