@@ -52,7 +52,11 @@ impl OptionFiles {
         };
         if std::fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o002 != 0) {
             let why = format!("{} is not used, as anyone may write to it. Run chmod 600", path.display());
-            return if is_needed { Err(why) } else { Ok(tracing::warn!("{why}")) };
+            if is_needed {
+                return Err(why);
+            }
+            tracing::warn!("{why}");
+            return Ok(());
         }
         self.text(&String::from_utf8_lossy(&bytes), depth)
     }

@@ -119,7 +119,7 @@ def _load(directory: Path, statements: str) -> None:
 
 def _statements(data: Data) -> str:
     columns = ", ".join(f"{column.name} {column.type}" for column in data.columns)
-    key = ", ".join(column.name for column in data.key)
+    key = f", PRIMARY KEY ({', '.join(column.name for column in data.key)})" if data.key else ""
     values = ", ".join(column.value for column in data.columns)
     batch = min(data.rows, 100_000)
     lines = [
@@ -130,7 +130,7 @@ def _statements(data: Data) -> str:
         f" (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < {batch}) SELECT i FROM s",
     ]
     for table in data.table_names:
-        lines.append(f"CREATE TABLE {table} ({columns}, PRIMARY KEY ({key}))")
+        lines.append(f"CREATE TABLE {table} ({columns}{key})")
         lines += (
             f"INSERT INTO {table} SELECT {values} FROM (SELECT i + {done} n FROM numbers) s WHERE n <= @rows"
             for done in range(0, data.rows, batch)

@@ -149,6 +149,7 @@ WORKLOADS = {
     "load": Workload(f"the same, under {WRITES_A_SECOND} write transactions a second", data.ROWS, busy_replica),
     "uuid": Workload("MySQL, UUID key", data.UUID, replica),
     "composite": Workload("MySQL, key of two columns", data.COMPOSITE, replica),
+    "keyless": Workload("MySQL, no key", data.KEYLESS, replica, ("scan",)),
     "blobs": Workload("MySQL, blobs of 256 KiB", data.BLOBS, replica),
     "postgres": Workload("PostgreSQL and its standby", data.ROWS, standby, ("scan", "reladiff")),
     "mysql-postgres": Workload("MySQL and a copy in PostgreSQL", data.ROWS, migration, ("scan", "reladiff")),

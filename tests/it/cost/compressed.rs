@@ -32,7 +32,8 @@ async fn a_huge_one_is_streamed_past_and_its_last_change_is_heard() {
         let readers = "SELECT ID FROM information_schema.PROCESSLIST WHERE USER = 'me' AND COMMAND LIKE 'Binlog%'";
         pair.source.run_unlogged("FLUSH PRIVILEGES").await;
         for reader in pair.source.rows(readers).await {
-            pair.source.run(&format!("KILL {}", reader[0].as_ref().unwrap())).await;
+            // That of the watch before may end by itself.
+            drop(pair.source.try_run(&format!("KILL {}", reader[0].as_ref().unwrap())).await);
         }
         watch.passes().await;
 
