@@ -14,7 +14,7 @@ from .meter import Meter
 from .mongodb import MongoDb
 from .mysql import MySql
 from .postgres import Postgres
-from .system import HERE, Command, Failure, at_once, run, spell
+from .system import HERE, Command, Failure, at_once, run, say, spell
 
 RIGHT = "right"
 Server = MySql | Postgres | MongoDb
@@ -65,6 +65,7 @@ def rowproof(binary: Path, options: list[str]) -> Tool:
         if verdict != RIGHT:
             return verdict
         if status != bool(scene.differing_keys):
+            say(meter.errors[-2000:])
             return f"WRONG: exit status {status}"
         if whole.get("scope") == "changes":
             return RIGHT
