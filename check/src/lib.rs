@@ -13,6 +13,7 @@ mod guard;
 mod indexes;
 mod inventory;
 mod journal;
+mod large;
 mod last_write;
 mod ledger;
 mod once;

@@ -10,6 +10,7 @@ use replayer::{Behind, Changes, Passed, Trail, Window};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::blame::may_blame;
+use crate::large;
 use crate::past::idle;
 use crate::session::{SUSPECT_KILOBYTES, Session};
 
@@ -46,15 +47,17 @@ pub async fn judge(
     let kilobytes = (suspects.len() as u64 * plan.source.row_bytes()).div_ceil(1 << 10).min(SUSPECT_KILOBYTES as u64);
     let _room = session.slots.suspects.acquire_many(kilobytes as u32).await;
     drop(grounds.place.take());
+    // The same for all looks, as each is held against the last.
+    let longest = large::longest(session, suspects.len());
     if let Some(behind) = session.replayer.fence.behind().filter(|_| !suspects.is_empty()) {
-        return judge_behind(session, behind, plan, keys(&suspects)).await;
+        return judge_behind(session, behind, plan, keys(&suspects), longest).await;
     }
     let (rule, follower) = (session.settings.rule(), session.replayer.follower.as_ref());
     let (mut verdicts, mut window, mut patience) = (Vec::new(), None, Duration::ZERO);
     let mut thorough = !session.guard.needs_thoroughness(&session.link);
     while !suspects.is_empty() {
         window = next_window(session, plan, &mut suspects, window.as_ref().or(grounds.moves))?;
-        let look = Look { session, plan, window: window.as_ref(), patience, thorough };
+        let look = Look { session, plan, window: window.as_ref(), patience, thorough, longest };
         let (findings, passed, seen) = look.take(&mut suspects, &grounds).await?;
         let weigh = |(suspect, finding): (&mut Suspect, &Finding)| {
             let quiet_since = follower.map(|follower| follower.quiet_since(plan.name(), &suspect.key).into_std());
@@ -125,13 +128,15 @@ struct Look<'a> {
     /// An extra wait after a fence that is not exact.
     patience: Duration,
     thorough: bool,
+    /// A longer value is compared by its digest.
+    longest: Option<usize>,
 }
 
 impl Look<'_> {
     /// The agent's record, the fence, the replayer's reading, and the comparator's findings.
     async fn take(&self, suspects: &mut [Suspect], grounds: &Grounds<'_>) -> Result<(Vec<Finding>, Passed, RowLook)> {
         let (Session { agent, replayer, .. }, plan, keys) = (self.session, self.plan, keys(suspects));
-        let source = agent.record(agent.reader.rows(&plan.source, &keys)).await?;
+        let source = agent.record(agent.reader.rows_within(&plan.source, &keys, self.longest)).await?;
         let passed = self.pass(&source, &keys, grounds).await?;
         tokio::time::sleep(self.patience).await;
 
@@ -141,7 +146,7 @@ impl Look<'_> {
         wanted.extend(keys.iter().cloned());
         wanted.sort_unstable();
         wanted.dedup();
-        let target = replayer.read(&passed, replayer.reader.rows(&plan.target, &wanted)).await?;
+        let target = replayer.read(&passed, replayer.reader.rows_within(&plan.target, &wanted, self.longest)).await?;
 
         let (view, start, fence) = (&plan.source, source.start, source.position());
         let unchanged =
@@ -204,10 +209,12 @@ impl Look<'_> {
     }
 
     async fn changes(&self, start: Position, end: Position) -> Result<Changes> {
-        match self.window.filter(|_| !self.plan.source.table.unlogged) {
-            Some(window) => window.changes(start, end).await,
-            None => Ok(Changes { list: Vec::new(), doubt: Some(NO_LOG) }),
-        }
+        let Some(window) = self.window.filter(|_| !self.plan.source.table.unlogged) else {
+            return Ok(Changes { list: Vec::new(), doubt: Some(NO_LOG) });
+        };
+        let mut changes = window.changes(start, end).await?;
+        large::abridge_changes(&self.plan.source, &mut changes.list, self.longest);
+        Ok(changes)
     }
 
     /// The source's rows again, and the keys whose rows have changed.
@@ -221,7 +228,7 @@ impl Look<'_> {
         let by_key = |rows: &[Row]| -> HashMap<Key, Row> {
             rows.iter().map(|row| (row.key(view.key_len), row.clone())).collect()
         };
-        let rows = source.rows(view, &keys).await?;
+        let rows = source.rows_within(view, &keys, self.longest).await?;
         let (before, after) = (by_key(before), by_key(&rows));
         if !self.session.settings.rule().slack(passed.slack).is_zero()
             && suspects.iter().any(Suspect::relies_on_first_sight)
@@ -234,15 +241,22 @@ impl Look<'_> {
 }
 
 /// One look is all it takes, as nothing is on its way that the log does not list.
-async fn judge_behind(session: &Session, behind: &Behind, plan: &Plan, keys: Vec<Key>) -> Result<Verdicts> {
+async fn judge_behind(
+    session: &Session,
+    behind: &Behind,
+    plan: &Plan,
+    keys: Vec<Key>,
+    longest: Option<usize>,
+) -> Result<Verdicts> {
     let Session { agent, replayer, .. } = session;
-    let source = agent.record(agent.reader.rows(&plan.source, &keys)).await?;
+    let source = agent.record(agent.reader.rows_within(&plan.source, &keys, longest)).await?;
     let passed = replayer.fence.pass(None).await?;
-    let target = replayer.read(&passed, replayer.reader.rows(&plan.target, &keys)).await?;
+    let target = replayer.read(&passed, replayer.reader.rows_within(&plan.target, &keys, longest)).await?;
     // It must not have moved while it was read.
     replayer.fence.pass(None).await?;
     session.guard.await_source(&session.link, true).await?;
-    let pending = pending(session, plan).await?.of(&keys, Position::default())?;
+    let mut pending = pending(session, plan).await?.of(&keys, Position::default())?;
+    large::abridge_writes(&plan.source, &mut pending, longest);
     session.guard.roles(&session.link).await?;
     let findings = comparator::judge_rewound(&plan.source, &keys, [&source.value, &target.value], &pending);
     let is_exact = behind.applied.is_still && !plan.target.table.lacks_snapshots;

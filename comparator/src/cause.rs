@@ -37,7 +37,7 @@ impl Evidence {
         };
         let known = || change.before.iter().zip(held).filter_map(|(cell, held)| Some((value(cell)?, held)));
         let matters = !stays || diff.changed_fields().any(|(field, ..)| change.cells.get(field) != Some(&Cell::Kept));
-        if existed && matters && known().all(|(before, held)| before == held) {
+        if existed && matters && known().all(|(before, held)| held.stands_for(before)) {
             self.lacked = Some((stamp.clone(), known().count() == held.len()));
         }
     }

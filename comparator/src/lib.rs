@@ -41,4 +41,4 @@ pub use rule::{Decision, Liveness, Rule, Stillness};
 pub use selection::{Rules, Selection};
 pub use structure::Structure;
 pub use suspect::{NO_FENCE, NO_LOG, Next, RowLook, RowVerdict, Suspect, TWINS};
-pub use writes::{Digest, Write, is_right, is_right_before, may_have_escaped};
+pub use writes::{Digest, Earlier, Write, is_right, is_right_before, may_have_escaped};

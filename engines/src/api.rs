@@ -124,6 +124,14 @@ pub trait Snapshot: Send {
     /// The rows that have exactly these keys, with no regard to the row filter.
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>>;
 
+    /// Like `rows`, with each value through `View::abridge`.
+    async fn abridged_rows(&mut self, view: &View, keys: &[Key], longest: usize) -> Result<Vec<Row>> {
+        let mut rows = self.rows(view, keys).await?;
+        let values = rows.iter_mut().flat_map(|row| row.values.iter_mut().enumerate());
+        values.for_each(|(field, value)| view.abridge(field, value, longest));
+        Ok(rows)
+    }
+
     /// How many rows the view's index finds in the spans or, with none, how many are stored. It has no regard to the
     /// row filter. `None` if the engine cannot tell the two apart.
     async fn count(&mut self, _view: &View, _spans: Option<&[Span]>) -> Result<Option<u64>> {

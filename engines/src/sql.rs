@@ -1,6 +1,7 @@
 //! What the SQL engines share.
 
 mod convoy;
+mod large;
 mod session;
 mod text;
 mod trigger;
@@ -8,6 +9,7 @@ mod trigger;
 use std::sync::Arc;
 
 pub use convoy::{Convoy, Numbers, linger};
+pub use large::abridge;
 use proto::{ErrorKind, Result};
 pub use session::{After, LEASE_LIMIT, Limit, RoundTrip, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};

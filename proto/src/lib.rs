@@ -1,5 +1,6 @@
 //! The vocabulary that every other crate shares. No I/O.
 
+mod abridge;
 mod catalog;
 mod cause;
 mod change;
@@ -37,7 +38,7 @@ pub use provision::{Provision, Provisions};
 pub use reach::{Prefix, Reach};
 pub use record::{Record, Sums};
 pub use span::Span;
-pub use value::{Float, Key, Kind, Row, Value, uuid_spellings};
+pub use value::{Float, Key, Kind, Row, Value, ValueDigest, uuid_spellings};
 
 /// Locks a mutex whose data stays usable after a panic elsewhere.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

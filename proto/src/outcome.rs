@@ -73,6 +73,11 @@ impl RowDiff {
         self.source.iter().chain(&self.target).flatten().map(Value::weight).sum()
     }
 
+    /// Whether it has a digest in the place of some value.
+    pub fn is_abridged(&self) -> bool {
+        self.source.iter().chain(&self.target).flatten().any(|value| matches!(value, Value::Digest(_)))
+    }
+
     /// Each differing field of a changed row, with its source and its target value.
     pub fn changed_fields(&self) -> impl Iterator<Item = (usize, &Value, &Value)> {
         let pairs = self.source.iter().flatten().zip(self.target.iter().flatten());

@@ -68,6 +68,15 @@ pub enum Value {
     /// Binary data, and text that has no exact Unicode form.
     Bytes(Vec<u8>),
     Json(Box<Json>),
+    /// See `View::abridge`. It is never stored, and never part of a repair.
+    Digest(Box<ValueDigest>),
+}
+
+/// Of binary data, of text in UTF-8, or of JSON in the form in which it is compared.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ValueDigest {
+    pub length: u64,
+    pub sha256: [u8; 32],
 }
 
 impl Value {
@@ -144,6 +153,7 @@ impl Value {
                 Self::Decimal(text) | Self::Text(text) => text.len() + 16,
                 Self::Bytes(bytes) => bytes.len() + 16,
                 Self::Json(json) => 2 * json.text().len() + 96,
+                Self::Digest(_) => size_of::<ValueDigest>() + 16,
             }
     }
 }
@@ -176,6 +186,7 @@ impl Display for Value {
             Self::Decimal(text) | Self::Text(text) => f.write_str(text),
             Self::Bytes(bytes) => write!(f, "0x{}", hex::encode_upper(bytes)),
             Self::Json(json) => f.write_str(json.text()),
+            Self::Digest(digest) => write!(f, "<{} bytes, SHA-256 {}>", digest.length, hex::encode(digest.sha256)),
         }
     }
 }

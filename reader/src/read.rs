@@ -85,6 +85,13 @@ impl Reader {
         snapshot.rows(view, keys).await
     }
 
+    /// With `longest`, a longer value comes as its digest.
+    pub async fn rows_within(&self, view: &View, keys: &[Key], longest: Option<usize>) -> Result<Vec<Row>> {
+        let Some(longest) = longest else { return self.rows(view, keys).await };
+        let (_turn, mut snapshot) = self.snapshot().await?;
+        snapshot.abridged_rows(view, keys, longest).await
+    }
+
     pub async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>> {
         let _turn = self.turns.acquire().await;
         self.database.boundary(view, span, rows).await

@@ -1,6 +1,6 @@
 //! Values that are too large to be shown or stored whole.
 
-use proto::{RowDiff, Value};
+use proto::{RowDiff, Value, ValueDigest};
 use serde_json::json;
 
 const LARGE: usize = 1 << 20;
@@ -12,16 +12,19 @@ fn bytes(value: &Value) -> &[u8] {
         Value::Bytes(bytes) => bytes,
         Value::Text(text) | Value::Decimal(text) => text.as_bytes(),
         Value::Json(json) => json.text().as_bytes(),
-        Value::Null | Value::Int(_) | Value::Float(_) => &[],
+        Value::Null | Value::Int(_) | Value::Float(_) | Value::Digest(_) => &[],
     }
 }
 
 pub fn has_large_value(diff: &RowDiff) -> bool {
-    diff.source.iter().chain(&diff.target).flatten().any(|value| bytes(value).len() > LARGE)
+    diff.is_abridged() || diff.source.iter().chain(&diff.target).flatten().any(|value| bytes(value).len() > LARGE)
 }
 
-/// A column's entry in a report, from the first byte that differs. `None` if neither value is large.
+/// A column's entry in a report, from the first byte that differs if both are at hand. `None` if neither value is large.
 pub fn excerpts(values: [&Value; 2]) -> Option<serde_json::Value> {
+    if values.iter().any(|value| matches!(value, Value::Digest(_))) {
+        return Some(digests(values));
+    }
     let sizes = values.map(|value| bytes(value).len());
     if sizes.iter().all(|size| *size <= LARGE) {
         return None;
@@ -38,4 +41,15 @@ pub fn excerpts(values: [&Value; 2]) -> Option<serde_json::Value> {
     };
     let note = format!("excerpts of {} and {} bytes, of which the first {agreeing} agree", sizes[0], sizes[1]);
     Some(json!({ "source": excerpt(values[0]), "target": excerpt(values[1]), "note": note }))
+}
+
+fn digests(values: [&Value; 2]) -> serde_json::Value {
+    let digests = values.map(ValueDigest::of);
+    let [source, target] = [0, 1].map(|side| match &digests[side] {
+        Some(digest) => Some(format!("sha256:{}", hex::encode(&digest.sha256[..SHOWN / 2]))),
+        None => values[side].shown(),
+    });
+    let sizes = digests.map(|digest| digest.map_or(0, |digest| digest.length));
+    let note = format!("{} and {} bytes, too large to show: this is how their SHA-256 begins", sizes[0], sizes[1]);
+    json!({ "source": source, "target": target, "note": note })
 }

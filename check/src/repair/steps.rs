@@ -1,7 +1,7 @@
 //! From differing rows to the transactions that mend them.
 
 use comparator::{Claims, Move};
-use proto::{DiffKind, Key, Plan, Result, RowDiff, Step, View, Withheld};
+use proto::{DiffKind, ErrorKind, Key, Plan, Result, RowDiff, Step, View, Withheld};
 use reader::{Cursor, Spool};
 
 /// Small, so that no lock is held for long.
@@ -12,6 +12,9 @@ const STEPS_PER_TRANSACTION: usize = 100;
 pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Vec<Step>) -> Result<()>) -> Result<()> {
     let (mut steps, mut lifted) = (Vec::new(), 0);
     let mut push = |step: Step| {
+        if step.diff().is_abridged() {
+            return Err(ErrorKind::Setup.because(format!("a large value of {} was not read. Check again", plan.name())));
+        }
         lifted += step.lifts();
         steps.push(step);
         if steps.len() >= STEPS_PER_TRANSACTION && lifted == 0 { emit(std::mem::take(&mut steps)) } else { Ok(()) }

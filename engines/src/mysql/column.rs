@@ -256,6 +256,14 @@ impl Codec {
         }
     }
 
+    /// Whether it can be large, and its stored bytes are those that are compared.
+    pub fn has_digest_at_server(&self) -> bool {
+        let Column { declared, charset, .. } = &self.column;
+        matches!((&self.base, self.field.kind), (Base::Text, Kind::Text) | (Base::Text | Base::Blob, Kind::Bytes))
+            && (declared.contains("text") || declared.contains("blob"))
+            && charset.as_deref().is_none_or(|charset| charset.starts_with("utf8"))
+    }
+
     /// The same as hashing what `read` gives, with no allocation for the usual types.
     pub fn hash(&self, cell: mysql_async::Value, hasher: &mut RowHasher) {
         let text = match &cell {

@@ -14,6 +14,8 @@ pub fn stored(codec: &Codec, value: &Value) -> String {
             bytes(Uuid::try_parse(uuid).unwrap_or_default().as_bytes())
         }
         Value::Null => "NULL".into(),
+        // No SQL, so the server would refuse it.
+        Value::Digest(_) => value.to_string(),
         // Another engine's NaN or infinity, which the server refuses.
         value @ (Value::Decimal(_) | Value::Float(_)) if !value.to_string().parse().is_ok_and(f64::is_finite) => {
             text(&value.to_string())

@@ -12,7 +12,7 @@ use super::column::{self, Codec};
 use super::digest;
 use super::pool::{Pool, Session};
 use super::{query, quote};
-use crate::sql::{After, Limit, batches, exactly};
+use crate::sql::{After, Limit, abridge, batches, exactly};
 use crate::{HashSink, Snapshot};
 
 /// Under the smallest usual `max_allowed_packet`.
@@ -79,8 +79,28 @@ impl MySqlSnapshot {
         Ok(())
     }
 
-    async fn rows_where(&mut self, view: &View, keys: &[Key], condition: String, rows: &mut Vec<Row>) -> Result<()> {
-        let (rest, mut keep) = by_keys(view, keys, condition, rows);
+    async fn rows_within(&mut self, view: &View, keys: &[Key], longest: Option<usize>) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for batch in batches(keys) {
+            let first = rows.len();
+            self.rows_where((view, longest), batch, query::among(view, batch), &mut rows).await?;
+            let found: HashSet<&[Value]> = rows[first..].iter().map(|row| &row.values[..view.key_len]).collect();
+            let missed: Vec<Key> = batch.iter().filter(|key| !found.contains(&key.0[..])).cloned().collect();
+            if let Some(condition) = query::among_second_codes(view, &missed) {
+                self.rows_where((view, longest), &missed, condition, &mut rows).await?;
+            }
+        }
+        Ok(rows)
+    }
+
+    async fn rows_where(
+        &mut self,
+        (view, longest): (&View, Option<usize>),
+        keys: &[Key],
+        condition: String,
+        rows: &mut Vec<Row>,
+    ) -> Result<()> {
+        let (rest, mut keep) = by_keys((view, longest), keys, condition, rows);
         self.select(view, &[rest], Limit::of_rows(view), &mut |_, cells| keep(cells)).await
     }
 
@@ -145,17 +165,11 @@ impl Snapshot for MySqlSnapshot {
     }
 
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        for batch in batches(keys) {
-            let first = rows.len();
-            self.rows_where(view, batch, query::among(view, batch), &mut rows).await?;
-            let found: HashSet<&[Value]> = rows[first..].iter().map(|row| &row.values[..view.key_len]).collect();
-            let missed: Vec<Key> = batch.iter().filter(|key| !found.contains(&key.0[..])).cloned().collect();
-            if let Some(condition) = query::among_second_codes(view, &missed) {
-                self.rows_where(view, &missed, condition, &mut rows).await?;
-            }
-        }
-        Ok(rows)
+        self.rows_within(view, keys, None).await
+    }
+
+    async fn abridged_rows(&mut self, view: &View, keys: &[Key], longest: usize) -> Result<Vec<Row>> {
+        self.rows_within(view, keys, Some(longest)).await
     }
 
     async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
@@ -174,7 +188,7 @@ impl Snapshot for MySqlSnapshot {
 
 /// What follows SELECT in a query for these keys' rows, which meet `condition`, and a function that adds each row of its answer to `rows`.
 pub fn by_keys<'a>(
-    view: &'a View,
+    (view, longest): (&'a View, Option<usize>),
     keys: &'a [Key],
     condition: String,
     rows: &'a mut Vec<Row>,
@@ -182,10 +196,16 @@ pub fn by_keys<'a>(
     let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
     let in_filter = query::filter(view).map_or_else(|| "1".into(), |filter| format!("{filter} IS TRUE"));
     let from = query::from(view, &Span::default(), [condition]);
-    let rest = format!("{}, {in_filter} {from}", query::selects(&codecs));
+    let selects =
+        longest.map_or_else(|| query::selects(&codecs), |longest| query::abridged_selects(view, &codecs, longest));
+    let rest = format!("{selects}, {in_filter} {from}");
     let keep = move |mut cells: Cells| {
         let in_filter = unsigned(&mut cells)? == 1;
-        let values = read(&codecs, cells);
+        let digests = longest.map(|longest| last_text(&mut cells).map(|digests| (digests, longest))).transpose()?;
+        let mut values = read(&codecs, cells);
+        if let Some((digests, longest)) = digests {
+            abridge(view, &mut values, &digests, longest)?;
+        }
         if wanted.contains(&values[..view.key_len]) {
             rows.push(Row { values, in_filter, version: None });
         }
@@ -206,6 +226,13 @@ pub fn timed_select(pool: &Pool, rest: &str) -> String {
 
 pub fn read(codecs: &[Codec], cells: Cells) -> Vec<Value> {
     codecs.iter().zip(cells.into_iter().flatten()).map(|(codec, cell)| codec.read(cell)).collect()
+}
+
+fn last_text(cells: &mut Cells) -> Result<String> {
+    match cells.pop().flatten() {
+        Some(Cell::Bytes(bytes)) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        _ => Err(ErrorKind::Query.because("the server gave no SHA-256 of a large value")),
+    }
 }
 
 /// Takes the last cell, modulo 2^64, as a SUM may be larger.

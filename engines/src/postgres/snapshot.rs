@@ -22,11 +22,20 @@ pub const NO_INDEX: &str = "SET LOCAL enable_indexscan = off; SET LOCAL enable_i
 const INDEX_ORDER: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; ";
 const FROM_HEAP: &str = "SET LOCAL enable_indexonlyscan = off; ";
 
+/// What a read by keys gives besides the values.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// Some of openGauss's kinds of table may lack `xmin`.
+    has_xmin: bool,
+    has_sha256: bool,
+    /// A longer value comes as its digest.
+    longest: Option<usize>,
+}
+
 pub struct PostgresSnapshot {
     session: Session,
     timeout: Duration,
-    /// Some of openGauss's kinds of table may lack `xmin`.
-    version: &'static str,
+    extras: Extras,
     is_pooled: bool,
     has_page_ranges: bool,
 }
@@ -35,13 +44,13 @@ impl PostgresSnapshot {
     pub async fn open(pool: &Arc<Pool>) -> Result<Self> {
         let mut session = pool.session().await?;
         session.begin("ISOLATION LEVEL REPEATABLE READ, READ ONLY", "SAVEPOINT rowproof").await?;
-        let version = if pool.connector.known().version >= 10 { "xmin" } else { "NULL" };
+        let version = pool.connector.known().version;
         Ok(Self {
             session,
             timeout: pool.connector.manners.query_timeout,
-            version,
+            extras: Extras { has_xmin: version >= 10, has_sha256: version >= 11, longest: None },
             is_pooled: pool.connector.known().is_pooled,
-            has_page_ranges: pool.connector.known().version >= 14,
+            has_page_ranges: version >= 14,
         })
     }
 
@@ -107,6 +116,15 @@ impl PostgresSnapshot {
         Ok(total)
     }
 
+    async fn rows_within(&mut self, view: &View, keys: &[Key], longest: Option<usize>) -> Result<Vec<Row>> {
+        let (mut rows, extras) = (Vec::new(), Extras { longest, ..self.extras });
+        for batch in sql::batches(keys) {
+            let (select, mut keep) = by_keys(view, batch, extras, &mut rows);
+            self.select(view, &select, Limit::of_rows(view), &mut keep).await?;
+        }
+        Ok(rows)
+    }
+
     async fn hash_rows(&mut self, view: &View, span: &Span, batch: Option<&[Key]>, sink: HashSink<'_>) -> Result<()> {
         let (keys, codecs, mut hasher) = (Codec::keys(view), Codec::all(view), RowHasher::default());
         let at_server = view.hashing.at == HashAt::Server;
@@ -163,12 +181,11 @@ impl Snapshot for PostgresSnapshot {
     }
 
     async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        for batch in sql::batches(keys) {
-            let (select, mut keep) = by_keys(view, batch, self.version, &mut rows);
-            self.select(view, &select, Limit::of_rows(view), &mut keep).await?;
-        }
-        Ok(rows)
+        self.rows_within(view, keys, None).await
+    }
+
+    async fn abridged_rows(&mut self, view: &View, keys: &[Key], longest: usize) -> Result<Vec<Row>> {
+        self.rows_within(view, keys, Some(longest)).await
     }
 
     async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
@@ -215,16 +232,23 @@ fn for_spans<'a>(view: &'a View, spans: &[Span]) -> Cow<'a, View> {
 pub fn by_keys<'a>(
     view: &'a View,
     keys: &'a [Key],
-    version: &str,
+    extras: Extras,
     rows: &'a mut Vec<Row>,
 ) -> (String, impl FnMut(usize, &SimpleQueryRow) -> Result<()> + Send + use<'a>) {
     let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
     let in_filter = sql::filter(view).map_or_else(|| "TRUE".into(), |filter| format!("{filter} IS TRUE"));
     let from = query::from(view, &Span::default(), [query::among(view, keys)]);
-    let version = if view.table.query.is_some() { "NULL" } else { version };
-    let select = format!("SELECT {}, {in_filter}, {version} {from}", query::selects(&codecs));
+    let version = if extras.has_xmin && view.table.query.is_none() { "xmin" } else { "NULL" };
+    let (selects, digests) = match extras.longest.filter(|_| extras.has_sha256) {
+        Some(longest) => query::abridged_selects(view, &codecs, longest),
+        None => (query::selects(&codecs), "NULL".into()),
+    };
+    let select = format!("SELECT {selects}, {in_filter}, {version}, {digests} {from}");
     let keep = move |_, row: &SimpleQueryRow| {
-        let values = read(&codecs, row)?;
+        let mut values = read(&codecs, row)?;
+        if let Some(longest) = extras.longest {
+            sql::abridge(view, &mut values, cell(row, codecs.len() + 2)?.unwrap_or_default(), longest)?;
+        }
         if wanted.contains(&values[..view.key_len]) {
             let version = cell(row, codecs.len() + 1)?.and_then(|xmin| xmin.parse().ok());
             rows.push(Row { values, in_filter: cell(row, codecs.len())?.is_some_and(is_true), version });

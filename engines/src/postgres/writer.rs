@@ -6,7 +6,7 @@ use proto::{Key, Result, Row, View};
 use super::connector::USERS_PATH;
 use super::pool::Session;
 use super::quote;
-use super::snapshot::by_keys;
+use super::snapshot::{Extras, by_keys};
 use crate::Writer;
 use crate::sql::{Limit, batches};
 
@@ -58,7 +58,7 @@ impl Writer for PostgresWriter {
         }
         let mut rows = Vec::new();
         for batch in batches(keys) {
-            let (select, mut keep) = by_keys(view, batch, "NULL", &mut rows);
+            let (select, mut keep) = by_keys(view, batch, Extras::default(), &mut rows);
             let sql = format!("{select}{}", if lock { " FOR UPDATE" } else { "" });
             self.session.stream(&sql, Limit::of_rows(view), &mut keep).await?;
         }

@@ -1,4 +1,4 @@
-//! Large values, needless waits, and the rate of a counter.
+//! Needless waits, and the rate of a counter.
 
 use testkit::{Flavor, Pair, eventually};
 
@@ -9,26 +9,6 @@ use crate::watch::rig::Running;
 
 const LONG_AGO: &str = "SET TIMESTAMP = UNIX_TIMESTAMP() - 7200";
 const NO_FENCE: [&str; 2] = ["--fence=none", "--max-lag=1h"];
-
-#[tokio::test]
-async fn a_large_value_is_neither_shown_nor_stored_whole_and_is_repaired() {
-    let pair = Pair::replicated(Flavor::MariaDb).await;
-    let table = "CREATE TABLE shop.files (id INT PRIMARY KEY, body LONGBLOB, note LONGTEXT)";
-    let row = "INSERT INTO shop.files VALUES (1, REPEAT('a', 2000000), REPEAT('é', 1000000))";
-    pair.source.run(&format!("CREATE DATABASE shop CHARACTER SET utf8mb4; {table}; {row}")).await;
-    pair.sync().await;
-    pair.target.run("UPDATE shop.files SET body = INSERT(body, 1500001, 1, 'b'), note = NULL").await;
-    let rowproof = Rowproof::new(&pair);
-    let outcome = rowproof.check(&[]).await.exits(1);
-    let columns = &outcome.table("shop.files")["rows"][0]["columns"];
-    assert_eq!(columns["body"]["note"], "excerpts of 2000000 and 2000000 bytes, of which the first 1500000 agree");
-    assert!(columns["body"]["target"].as_str().unwrap().starts_with("…6261") && columns["note"]["target"].is_null());
-    let stored: u64 =
-        std::fs::read_dir(rowproof.state_dir()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
-    assert!(outcome.stdout.len() < 50_000 && stored < 1_000_000, "{stored}");
-    rowproof.run(&["repair", "--apply"]).await.exits(0);
-    pair.assert_same_rows("shop.files").await;
-}
 
 /// A replica of three rows that were written two hours ago.
 async fn idle() -> (Pair, Rowproof) {

@@ -3,6 +3,7 @@
 mod compressed;
 mod distance;
 mod keyless;
+mod large;
 mod limits;
 mod small;
 

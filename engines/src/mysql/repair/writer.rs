@@ -47,7 +47,7 @@ async fn writes(session: &mut Session) -> Result<u64> {
 pub async fn rows(session: &mut Session, view: &View, keys: &[Key], lock: bool) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for batch in batches(keys) {
-        let (rest, mut keep) = by_keys(view, batch, among(view, batch), &mut rows);
+        let (rest, mut keep) = by_keys((view, None), batch, among(view, batch), &mut rows);
         let sql = format!("SELECT {rest}{}", if lock { " FOR UPDATE" } else { "" });
         session.stream(&sql, Limit::of_rows(view), &mut |row| keep(row.unwrap_raw())).await?;
     }
