@@ -91,7 +91,7 @@ impl Entries {
     /// Commits the source's half of a chunk, and waits for the log to show it.
     pub async fn publish(&self, attempt: Option<&Attempt>, view: &View, chunk: &ChunkResult) -> Result<()> {
         let (Some(builtin), Some(attempt)) = (&self.builtin, attempt) else { return Ok(()) };
-        let window = Window::on_everything(&builtin.follower, &builtin.checksums);
+        let window = Window::on_rows(&builtin.follower, &builtin.checksums, &[attempt.key(chunk.number)]);
         self.meet(&window, builtin.tables.publish(attempt, view, chunk).await?).await
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use proto::{Checksum, ChunkResult, Result, TableName, Value, Verdict, View};
+use proto::{Checksum, ChunkResult, Key, Result, TableName, Value, Verdict, View};
 
 /// A row that the agent wrote, as the change log must show it.
 #[derive(Clone, Debug)]
@@ -17,6 +17,14 @@ pub struct Attempt {
     pub table: TableName,
     /// Greater for later attempts, across runs too.
     pub number: u64,
+}
+
+impl Attempt {
+    /// Of a chunk's row, in the change log.
+    pub fn key(&self, chunk: u64) -> Key {
+        let names = [&self.table.database, &self.table.table].map(|name| Value::Text(name.clone()));
+        Key([names, [self.number, chunk].map(|number| Value::Int(number.into()))].concat())
+    }
 }
 
 /// One table of a built-in run, as the checksum tables have it.
@@ -62,7 +70,7 @@ pub trait Ledger: Send + Sync {
     /// Writes nothing. Fails, with the remedy, if writing the tables would harm replication or is not allowed.
     async fn preflight(&self) -> Result<()>;
 
-    /// Makes the target ready for the rows. Nothing goes into a log yet.
+    /// Makes the target ready for the rows. Nothing goes into a log yet. Unless a `preflight` has just passed, it makes one.
     async fn prepare(&self) -> Result<()>;
 
     /// After `prepare`, creates what is lacking. Returns the views in which the change log shows checksum rows and heartbeats.

@@ -3,6 +3,7 @@
 use testkit::{Far, Flavor};
 
 use super::shop;
+use crate::builtin::rig::status;
 use crate::postgres::rig::{AT_REST, twins};
 use crate::support::Rowproof;
 
@@ -31,6 +32,19 @@ async fn each_gets_its_own_verdict_in_a_few_statements() {
     assert_eq!(outcome.table("shop.t50")["verdict"], "undecided");
     let tables = outcome.json()["tables"].as_array().unwrap().clone();
     assert_eq!(tables.iter().filter(|table| table["verdict"] == "consistent").count(), 115);
+}
+
+#[tokio::test]
+async fn their_checksum_rows_share_statements() {
+    for flavor in [Flavor::MySql84, Flavor::MariaDb] {
+        let pair = shop(flavor, 120, 10).await;
+        let before = status(&pair.source, "Com_insert").await;
+        Rowproof::new(&pair).check(&["--method=builtin"]).await.exits(0);
+        let inserts = status(&pair.source, "Com_insert").await - before;
+        assert!(inserts < 240, "{inserts}");
+        let settled = "SELECT COUNT(*) FROM __tencentdb__.checksums WHERE verdict = 'consistent' AND target_cnt = 10";
+        assert_eq!(pair.source.value(settled).await, "120");
+    }
 }
 
 /// With no log, each is also held against the catalog afterwards.

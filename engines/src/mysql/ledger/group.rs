@@ -6,13 +6,14 @@ use proto::{ErrorKind, Result, lock};
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
+use super::insert::{Insert, statements};
 use crate::mysql::pool::Pool;
 use crate::mysql::server::{IS_READ_ONLY, Server};
 use crate::sql::{After, linger};
 
 const TOO_MANY_ROWS: u16 = 1242;
 
-type Waiting = (Vec<String>, oneshot::Sender<Result<bool>>);
+type Waiting = (Vec<Insert>, oneshot::Sender<Result<bool>>);
 
 pub struct GroupCommit {
     server: Arc<Server>,
@@ -27,9 +28,9 @@ impl GroupCommit {
     }
 
     /// False, with nothing written, if the server has turned read-only.
-    pub async fn write(&self, sql: Vec<String>) -> Result<bool> {
+    pub async fn write(&self, rows: Vec<Insert>) -> Result<bool> {
         let (sender, mut outcome) = oneshot::channel();
-        lock(&self.waiting).push((sql, sender));
+        lock(&self.waiting).push((rows, sender));
         let _turn = self.turn.lock().await;
         match outcome.try_recv() {
             Ok(result) => return result,
@@ -37,8 +38,8 @@ impl GroupCommit {
             Err(TryRecvError::Empty) => {}
         }
         linger(self.server.connector.round_trip.get()).await;
-        let (statements, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.waiting)).into_iter().unzip();
-        let result = self.commit(&statements.concat()).await;
+        let (rows, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.waiting)).into_iter().unzip();
+        let result = self.commit(&statements(&self.server, rows.into_iter().flatten())).await;
         senders.into_iter().for_each(|sender| drop(sender.send(result.clone())));
         result
     }

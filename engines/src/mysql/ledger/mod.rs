@@ -3,6 +3,7 @@
 
 mod group;
 mod history;
+mod insert;
 mod records;
 mod rows;
 mod safety;
@@ -15,9 +16,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use group::GroupCommit;
+use insert::{Cells, Insert};
 use proto::{ChunkResult, Result, TableName, Value, View};
 pub use records::MySqlRecords;
-use rows::{Cells, Subject, attempt_row, echo, int, sum, text, upsert};
+use rows::{Subject, attempt_row, echo, int, sum, text};
+use safety::Found;
 use schema::{CHECKSUMS, HEARTBEATS, TABLE_CHECKSUMS, TARGET_CHECKSUMS, qualified};
 use tokio::sync::Mutex;
 
@@ -42,6 +45,8 @@ pub struct MySqlLedger {
     writer: u64,
     beats: Mutex<u64>,
     looks: AtomicU64,
+    /// By a `preflight`, for the `prepare` that follows it.
+    found: Mutex<Option<Found>>,
     is_new: AtomicBool,
     writes_target: AtomicBool,
 }
@@ -57,6 +62,7 @@ impl MySqlLedger {
             writer: rand::random::<u64>() >> 1,
             beats: Mutex::default(),
             looks: AtomicU64::default(),
+            found: Mutex::default(),
             is_new: AtomicBool::default(),
             writes_target: AtomicBool::default(),
         }
@@ -74,14 +80,19 @@ impl Ledger for MySqlLedger {
     }
 
     async fn preflight(&self) -> Result<()> {
-        safety::check(&self.source, &self.target).await.map(drop)
+        let mut found = self.found.lock().await;
+        *found = None;
+        *found = Some(safety::check(&self.source, &self.target).await?);
+        Ok(())
     }
 
     async fn prepare(&self) -> Result<()> {
-        // It creates nothing on the source.
-        let (exists, ()) = tokio::try_join!(self.exists(), setup::prepare(&self.source, &self.target))?;
-        self.is_new.store(!exists, Ordering::Relaxed);
-        Ok(())
+        let found = match self.found.lock().await.take() {
+            Some(found) => found,
+            None => safety::check(&self.source, &self.target).await?,
+        };
+        self.is_new.store(found.is_new, Ordering::Relaxed);
+        setup::prepare(&self.target, &found.lacking).await
     }
 
     async fn open(&self) -> Result<[Arc<View>; 2]> {
@@ -117,7 +128,11 @@ impl Ledger for MySqlLedger {
         let mut beat = self.beats.lock().await;
         *beat += 1;
         let cells = vec![("writer", int(self.writer)), ("beat", int(*beat))];
-        Ok(self.on_source.write(vec![upsert(HEARTBEATS, &cells)]).await?.then(|| (*beat, echo(&cells, &ECHOED_BEAT))))
+        Ok(self
+            .on_source
+            .write(vec![Insert::or_update(HEARTBEATS, &cells)])
+            .await?
+            .then(|| (*beat, echo(&cells, &ECHOED_BEAT))))
     }
 
     async fn last_beat_on_target(&self) -> Result<u64> {
@@ -159,7 +174,7 @@ impl Ledger for MySqlLedger {
         if !failed && self.writes_target.load(Ordering::Relaxed) {
             let mut cells = rows::chunk_row(attempt, view, chunk);
             cells.extend(target);
-            self.on_target.write(vec![upsert(TARGET_CHECKSUMS, &cells)]).await?;
+            self.on_target.write(vec![Insert::or_update(TARGET_CHECKSUMS, &cells)]).await?;
         }
         Ok(())
     }

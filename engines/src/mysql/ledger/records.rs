@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use proto::{ChunkResult, Result, TableName, View};
 
 use super::group::GroupCommit;
-use super::rows::{Subject, int, source_row, text, upsert};
+use super::insert::Insert;
+use super::rows::{Subject, int, source_row, text};
 use super::schema::{CHECKSUMS, RECORDS, qualified};
 use super::{safety, setup};
 use crate::mysql::quote;
@@ -24,9 +25,9 @@ impl MySqlRecords {
         Self { source: source.clone(), commits: GroupCommit::new(source, &source.logged) }
     }
 
-    async fn write(&self, statements: Vec<String>) -> Result<()> {
+    async fn write(&self, rows: Vec<Insert>) -> Result<()> {
         let refusal = || self.source.connector.address.refusal("it has turned read-only, and the agent writes to it");
-        self.commits.write(statements).await?.then_some(()).ok_or_else(refusal)
+        self.commits.write(rows).await?.then_some(()).ok_or_else(refusal)
     }
 
     async fn select(&self, what: &str, rest: &str) -> Result<Vec<Record>> {
@@ -37,9 +38,9 @@ impl MySqlRecords {
     }
 }
 
-fn row(run: &str, table: &TableName, number: u64, record: &str) -> String {
+fn row(run: &str, table: &TableName, number: u64, record: &str) -> Insert {
     let names = [("run_id", run), ("db", &table.database), ("tbl", &table.table), ("record", record)];
-    upsert(
+    Insert::or_update(
         RECORDS,
         &names.into_iter().map(|(name, value)| (name, text(value))).chain([("number", int(number))]).collect(),
     )
@@ -63,9 +64,9 @@ impl Records for MySqlRecords {
     }
 
     async fn put_chunk(&self, attempt: &Attempt, view: &View, chunk: &ChunkResult, text: &str) -> Result<()> {
-        let mut statements = Subject::none().write(attempt, CHECKSUMS, &source_row(attempt, view, chunk, 0));
-        statements.push(row(&attempt.run, &attempt.table, chunk.number, text));
-        self.write(statements).await
+        let mut rows = Subject::none().write(attempt, CHECKSUMS, &source_row(attempt, view, chunk, 0));
+        rows.push(row(&attempt.run, &attempt.table, chunk.number, text));
+        self.write(rows).await
     }
 
     async fn latest_run(&self) -> Result<Option<String>> {

@@ -1,15 +1,13 @@
-//! The rows of the checksum tables, as statements.
+//! The rows of the checksum tables.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use proto::{Checksum, ChunkResult, Key, RowHasher, TableName, Value, View};
 
-use super::schema::{ATTEMPTS, NO_TARGET, TABLE_CHECKSUMS, qualified};
-use crate::mysql::quote::{self, list};
+use super::insert::{Cells, Insert};
+use super::schema::{ATTEMPTS, NO_TARGET, TABLE_CHECKSUMS};
 use crate::mysql::server::Server;
 use crate::{Attempt, Database, Written};
-
-pub type Cells = Vec<(&'static str, Value)>;
 
 /// The target that rows are about, or none for an agent's.
 pub struct Subject {
@@ -34,33 +32,30 @@ impl Subject {
         Self { server: NO_TARGET.into(), endpoint: None, inherits: false.into() }
     }
 
-    /// Says whose these attempts are. It goes with each of their writes, so that no row is ever without it.
-    pub fn claim<'a>(&self, run: &str, attempts: impl Iterator<Item = (&'a TableName, u64)>) -> String {
-        let endpoint = self.endpoint.as_deref().map_or_else(|| "NULL".to_owned(), quote::text);
-        let inherits = u8::from(self.inherits.load(Relaxed));
-        let row = |(name, attempt): (&TableName, u64)| {
-            let texts = list([run, &name.database, &name.table, &self.server].map(quote::text));
-            format!("({texts}, {attempt}, {endpoint}, {inherits}, NOW())")
-        };
-        let (table, rows) = (qualified(ATTEMPTS), list(attempts.map(row)));
-        format!("INSERT IGNORE INTO {table} (run_id, db, tbl, server, attempt, target, inherits, ts) VALUES {rows}")
-    }
-
     /// A row of the attempt's, with its claim.
-    pub fn write(&self, attempt: &Attempt, table: &str, cells: &Cells) -> Vec<String> {
-        vec![self.claim(&attempt.run, [(&attempt.table, attempt.number)].into_iter()), upsert(table, cells)]
+    pub fn write(&self, attempt: &Attempt, table: &'static str, cells: &Cells) -> Vec<Insert> {
+        vec![self.claim(attempt), Insert::or_update(table, cells)]
     }
 
     /// The rows with attempt 0, which list a run's tables.
-    pub fn announce(&self, run: &str, scope: &str, tables: &[TableName]) -> Vec<String> {
-        let row = |name: &TableName| {
-            format!("({}, 0, NOW())", list([run, &name.database, &name.table, scope].map(quote::text)))
+    pub fn announce(&self, run: &str, scope: &str, tables: &[TableName]) -> Vec<Insert> {
+        let rows = |table: &TableName| {
+            let attempt = Attempt { run: run.to_owned(), table: table.clone(), number: 0 };
+            let cells = [attempt_row(&attempt), vec![("scope", text(scope))]].concat();
+            [self.claim(&attempt), Insert::or_ignore(TABLE_CHECKSUMS, &cells)]
         };
-        let (table, rows) = (qualified(TABLE_CHECKSUMS), list(tables.iter().map(row)));
-        vec![
-            self.claim(run, tables.iter().map(|name| (name, 0))),
-            format!("INSERT IGNORE INTO {table} (run_id, db, tbl, scope, attempt, ts) VALUES {rows}"),
-        ]
+        tables.iter().flat_map(rows).collect()
+    }
+
+    /// Says whose the attempt is. It goes with each of its writes, so that no row is ever without it.
+    fn claim(&self, attempt: &Attempt) -> Insert {
+        let mut cells = attempt_row(attempt);
+        cells.extend([
+            ("server", text(&self.server)),
+            ("target", self.endpoint.as_deref().map_or(Value::Null, text)),
+            ("inherits", int(self.inherits.load(Relaxed).into())),
+        ]);
+        Insert::or_ignore(ATTEMPTS, &cells)
     }
 }
 
@@ -101,16 +96,6 @@ pub fn sum([crc, count]: [&'static str; 2], sum: Checksum) -> Cells {
 pub fn attempt_row(attempt: &Attempt) -> Cells {
     let TableName { database, table } = &attempt.table;
     vec![("run_id", text(&attempt.run)), ("db", text(database)), ("tbl", text(table)), ("attempt", int(attempt.number))]
-}
-
-/// Every key holds a number of this process's own, so this never updates an earlier run's row.
-pub fn upsert(table: &str, cells: &Cells) -> String {
-    let literal = |value: &Value| match value {
-        Value::Text(text) => quote::text(text),
-        other => other.to_string(),
-    };
-    let sets = list(cells.iter().map(|(name, value)| format!("{name} = {}", literal(value))));
-    format!("INSERT INTO {} SET {sets}, ts = NOW() ON DUPLICATE KEY UPDATE {sets}, ts = NOW()", qualified(table))
 }
 
 pub fn echo(cells: &Cells, names: &[&str]) -> Written {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use proto::{LEDGER_DATABASE, Result};
 
-use super::schema::{FORMAT, LOGGED};
+use super::schema::{CHECKSUMS, FORMAT, LOGGED};
 use crate::mysql::filters::{self, Filters};
 use crate::mysql::grants::Grants;
 use crate::mysql::pool::Session;
@@ -22,8 +22,14 @@ pub async fn tables(server: &Server) -> Result<HashMap<String, String>> {
     Ok(server.reads.records(&sql).await?.iter().map(|record| (record.at(0).into(), record.at(1).into())).collect())
 }
 
-/// Returns the tables that must be made on the target before a row is written.
-pub async fn check(source: &Server, target: &Server) -> Result<Vec<&'static str>> {
+pub struct Found {
+    /// The source has no checksum table yet.
+    pub is_new: bool,
+    /// The tables that must be made on the target before a row is written.
+    pub lacking: Vec<&'static str>,
+}
+
+pub async fn check(source: &Server, target: &Server) -> Result<Found> {
     let (of_source, on_source, on_target, carried) =
         tokio::join!(check_source(source), own_tables(source), own_tables(target), carried_tables(target));
     let ((), on_source, on_target, carried) = (of_source?, on_source?, on_target?, carried?);
@@ -37,7 +43,7 @@ pub async fn check(source: &Server, target: &Server) -> Result<Vec<&'static str>
             lacking[0]
         )));
     }
-    Ok(lacking)
+    Ok(Found { is_new: !on_source.contains_key(CHECKSUMS), lacking })
 }
 
 /// Fails if a write to the source would go through `read_only`, or be an errant transaction.

@@ -35,9 +35,12 @@ fn unless_refused<T>(result: Result<T>, warn: impl FnOnce(&str)) -> Result<Optio
     }
 }
 
-pub async fn prepare(source: &Server, target: &Server) -> Result<()> {
-    let lacking: Vec<String> = safety::check(source, target).await?.into_iter().map(schema::create).collect();
-    if lacking.is_empty() { Ok(()) } else { run_inside(target.unlogged_session().await?, true, lacking).await }
+pub async fn prepare(target: &Server, lacking: &[&str]) -> Result<()> {
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let creations: Vec<String> = lacking.iter().copied().map(schema::create).collect();
+    run_inside(target.unlogged_session().await?, true, creations).await
 }
 
 pub async fn create(source: &Server) -> Result<()> {
