@@ -72,7 +72,7 @@ pub enum Value {
     Digest(Box<ValueDigest>),
 }
 
-/// Of binary data, of text in UTF-8, or of JSON in the form in which it is compared.
+/// Of binary data, or of text in UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ValueDigest {
     pub length: u64,

@@ -43,13 +43,15 @@ pub fn excerpts(values: [&Value; 2]) -> Option<serde_json::Value> {
     Some(json!({ "source": excerpt(values[0]), "target": excerpt(values[1]), "note": note }))
 }
 
+/// A short value opposite a digest is shown as it is.
 fn digests(values: [&Value; 2]) -> serde_json::Value {
-    let digests = values.map(ValueDigest::of);
+    let is_long = |value: &&Value| matches!(value, Value::Digest(_)) || bytes(value).len() > 100;
+    let digests = values.map(|value| Some(value).filter(is_long).and_then(ValueDigest::of));
     let [source, target] = [0, 1].map(|side| match &digests[side] {
         Some(digest) => Some(format!("sha256:{}", hex::encode(&digest.sha256[..SHOWN / 2]))),
         None => values[side].shown(),
     });
-    let sizes = digests.map(|digest| digest.map_or(0, |digest| digest.length));
-    let note = format!("{} and {} bytes, too large to show: this is how their SHA-256 begins", sizes[0], sizes[1]);
+    let sizes: Vec<String> = digests.iter().flatten().map(|digest| digest.length.to_string()).collect();
+    let note = format!("{} bytes are too many to show, so the start of their SHA-256 is given", sizes.join(" and "));
     json!({ "source": source, "target": target, "note": note })
 }

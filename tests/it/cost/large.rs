@@ -62,7 +62,7 @@ async fn a_larger_one_stays_on_its_server_until_it_is_repaired() {
         assert_eq!(columns(&outcome), ["1: n", "2: body note"]);
         assert!(far.bytes() < 1_000_000, "{}", far.bytes());
         let sha256 = pair.target.value("SELECT LEFT(SHA2(body, 256), 12) FROM shop.files WHERE id = 2").await;
-        assert!(outcome.stdout.contains(&format!("sha256:{sha256}")) && outcome.stdout.contains("9000000 and 0 bytes"));
+        assert!(outcome.stdout.contains(&format!("sha256:{sha256}")) && outcome.stdout.contains("9000000 bytes are"));
         rowproof.run(&["repair", "--apply"]).await.exits(0);
         pair.assert_same_rows("shop.files").await;
     }
@@ -90,6 +90,22 @@ async fn a_digest_is_the_same_wherever_it_is_made() {
     target.run(&format!("{PG_FILES}; {PG_DAMAGE}")).await;
     let outcome = Rowproof::between(source.url(), target.url()).check(&AT_REST).await.exits(1);
     assert_eq!(columns(&outcome), ["1: n", "2: body note"]);
+}
+
+#[tokio::test]
+async fn bytes_with_no_unicode_form_compare_as_they_do_when_small() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    // Row 1 has a lone surrogate. Row 2 has UTF-8 that was loaded as it is into cp1250, which has no 0x81.
+    let table = "CREATE DATABASE shop; USE shop; SET sql_mode = ''; CREATE TABLE files (id INT PRIMARY KEY, n INT,";
+    let source = "a LONGTEXT CHARSET utf8mb4, b LONGTEXT CHARSET utf8mb4); INSERT INTO files VALUES \
+        (1, 0, CONCAT(REPEAT('a', 4200000), _utf8mb4 x'EDA080'), ''), (2, 0, '', CONCAT(REPEAT('a', 4200000), 'Á'))";
+    let target = "a LONGTEXT CHARSET ucs2, b LONGTEXT CHARSET cp1250); INSERT INTO files VALUES \
+        (1, 1, CONCAT(REPEAT(_ucs2 x'0061', 4200000), _ucs2 x'D800'), ''), \
+        (2, 0, '', CONCAT(REPEAT(_cp1250 'a', 4200000), _cp1250 x'C381'))";
+    pair.source.run(&format!("{table} {source}")).await;
+    pair.target.run(&format!("{table} {target}")).await;
+    let outcome = Rowproof::new(&pair).check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
+    assert_eq!(columns(&outcome), ["1: n", "2: b"]);
 }
 
 #[tokio::test]
