@@ -1,6 +1,7 @@
 //! Commits the writes that wait at one time together, so that many small tables cost few commits.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use proto::{ErrorKind, Result, lock};
 use tokio::sync::oneshot::error::TryRecvError;
@@ -12,6 +13,9 @@ use crate::mysql::server::{IS_READ_ONLY, Server};
 use crate::sql::{After, linger};
 
 const TOO_MANY_ROWS: u16 = 1242;
+/// After a commit of this many writes, more are on their way, and are worth a short wait.
+const CROWD: usize = 8;
+const CROWD_WAIT: Duration = Duration::from_millis(15);
 
 type Waiting = (Vec<Insert>, oneshot::Sender<Result<bool>>);
 
@@ -19,7 +23,8 @@ pub struct GroupCommit {
     server: Arc<Server>,
     pool: Arc<Pool>,
     waiting: Mutex<Vec<Waiting>>,
-    turn: AsyncMutex<()>,
+    /// With the number of writes in the last commit.
+    turn: AsyncMutex<usize>,
 }
 
 impl GroupCommit {
@@ -31,14 +36,20 @@ impl GroupCommit {
     pub async fn write(&self, rows: Vec<Insert>) -> Result<bool> {
         let (sender, mut outcome) = oneshot::channel();
         lock(&self.waiting).push((rows, sender));
-        let _turn = self.turn.lock().await;
+        let mut last = self.turn.lock().await;
         match outcome.try_recv() {
             Ok(result) => return result,
             Err(TryRecvError::Closed) => return Err(ErrorKind::Transient.because("a write of checksums was cut off")),
             Err(TryRecvError::Empty) => {}
         }
-        linger(self.server.connector.round_trip.get()).await;
+        let gather = async {
+            if *last >= CROWD {
+                tokio::time::sleep(CROWD_WAIT).await
+            }
+        };
+        tokio::join!(gather, linger(self.server.connector.round_trip.get()));
         let (rows, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.waiting)).into_iter().unzip();
+        *last = senders.len();
         let result = self.commit(&statements(&self.server, rows.into_iter().flatten())).await;
         senders.into_iter().for_each(|sender| drop(sender.send(result.clone())));
         result
