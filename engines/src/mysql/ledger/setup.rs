@@ -150,7 +150,12 @@ pub async fn remove(source: &Server, target: &Server) -> Result<Vec<String>> {
                 qualified(TARGET_CHECKSUMS)
             );
         } else {
-            run_inside(target.unlogged_session().await?, false, [drop_table(TARGET_CHECKSUMS)]).await?;
+            // By its full name: in a fleet, the applier may be dropping the database for an earlier target's cleanup.
+            target
+                .unlogged_session()
+                .await?
+                .run(&format!("DROP TABLE IF EXISTS {}", qualified(TARGET_CHECKSUMS)))
+                .await?;
             removed.push(format!("{LEDGER_DATABASE}.{TARGET_CHECKSUMS} on the target"));
             // An applier that carries the database may be about to create the tables in it.
             if safety::carried_tables(target).await.is_ok_and(|carried| carried.is_empty())
