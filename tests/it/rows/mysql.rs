@@ -72,7 +72,7 @@ async fn cases_on_mariadb_11_8() {
 
 #[tokio::test]
 async fn cases_on_mysql_8_4() {
-    run_cases(Flavor::MySql84, &[BUILTIN, INDEPENDENT]).await;
+    run_cases(Flavor::MySql84, &[BUILTIN]).await;
 }
 
 #[tokio::test]

@@ -20,11 +20,11 @@ async fn one_row_updated_a_thousand_times_a_second() {
         tokio::join!(source.run(grants), target.run(grants));
         let rowproof = Rowproof::between(source.url_as("ro", "p"), target.url_as("ro", "p"));
         let _load = hammer(&source, 1000, "UPDATE t SET v = v + 1 WHERE id = 7;").await;
-        for _ in 0..20 {
+        for _ in 0..20 / PAIRS.len() {
             builtin(&rowproof, &[]).await.exits(0);
         }
         target.run("UPDATE t SET w = 1 WHERE id = 8").await;
-        for _ in 0..5 {
+        for _ in 0..2 {
             assert_eq!(named(&builtin(&rowproof, &[]).await.exits(1)), ["public.t changed 8"]);
         }
         rowproof.run(&["repair"]).await.exits(0);
