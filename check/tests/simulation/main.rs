@@ -104,11 +104,15 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn each_broken_rule_is_caught() {
-    for mutation in
-        [Mutation::AcceptsOldVersions, Mutation::ForgetsMoves, Mutation::IgnoresSlack, Mutation::SkipsRewinding]
-    {
+    // Few schedules show a forgotten move, so that search begins near one that does. Each goes round all the seeds.
+    for (mutation, first) in [
+        (Mutation::AcceptsOldVersions, 0),
+        (Mutation::ForgetsMoves, 5800),
+        (Mutation::IgnoresSlack, 0),
+        (Mutation::SkipsRewinding, 0),
+    ] {
         MUTATION.set(Some(mutation));
-        let caught = (0..SCHEDULES).find(|seed| objections(&schedule::run(*seed)).next().is_some());
+        let caught = (first..SCHEDULES).chain(0..first).find(|seed| objections(&schedule::run(*seed)).next().is_some());
         println!("{mutation:?} shows with seed {caught:?}");
         assert!(caught.is_some(), "{mutation:?}");
     }
