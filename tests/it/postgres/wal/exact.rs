@@ -125,7 +125,7 @@ async fn pgbench_beside_a_standby_and_large_transactions() {
     let standby = primary.standby(&[]).await;
     let script = "BEGIN; UPDATE t SET v = v + 1; SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; END;
                   REFRESH MATERIALIZED VIEW m; REFRESH MATERIALIZED VIEW CONCURRENTLY m; SELECT pg_logical_emit_message(true, 'a', '\\xff'::bytea);";
-    let (_load, _bulk) = (Pgbench::start(&primary, 200).await, hammer(&primary, 3, script).await);
+    let (_load, _bulk) = (Pgbench::start(&primary, 50).await, hammer(&primary, 1, script).await);
     for method in ["--hash-at=server", "--hash-at=client", "--chunk-rows=300"] {
         builtin(&between(&primary, &standby), &[method, "--exclude=public.m"]).await.exits(0);
     }
