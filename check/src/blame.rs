@@ -57,10 +57,10 @@ fn was_written_on_target(session: &Session, Witness { table, key, written }: &Wi
 /// Whether the source has the row, and the target has it alike.
 pub async fn has_arrived(session: &Session, table: &proto::TableName, key: &proto::Key) -> Result<bool> {
     let (Some(plan), keys) = (session.plans.get(table), std::slice::from_ref(key)) else { return Ok(false) };
-    let longest = large::longest(session, 1);
+    let abridger = large::abridger(session, 1);
     let (source, target) = tokio::try_join!(
-        session.agent.reader.rows_within(&plan.source, keys, longest),
-        session.replayer.reader.rows_within(&plan.target, keys, longest)
+        session.agent.reader.rows(&plan.source, keys, abridger.as_ref()),
+        session.replayer.reader.rows(&plan.target, keys, abridger.as_ref())
     )?;
     Ok(!source.is_empty() && source.iter().map(contents).eq(target.iter().map(contents)))
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use comparator::{Earlier, Write};
-use proto::{Cell, Change, Key, Position, View};
+use engines::{Abridger, PIECE};
+use proto::{Cell, Change, Key, Position, Result, View};
 
 use crate::session::Session;
 
@@ -11,24 +12,34 @@ const LONGEST: usize = 4 << 20;
 /// Of one column, over the rows that are read together. The catalog's average row length sizes a batch, and may be far off.
 const BATCH_BYTES: usize = 32 << 20;
 
-/// The longest value that is held whole among this many rows. A repair needs all, and a document is shown by its fields.
-pub fn longest(session: &Session, rows: usize) -> Option<usize> {
-    let is_whole = session.settings.all_rows || session.link.source.dialect().has_documents();
-    (!is_whole).then(|| (BATCH_BYTES / rows.max(1)).min(LONGEST))
+/// For this many rows that are read together. `None` where a document is shown by its fields.
+pub fn abridger(session: &Session, rows: usize) -> Option<Abridger> {
+    if session.settings.all_rows {
+        return for_repair(session);
+    }
+    let longest = (BATCH_BYTES / rows.max(1)).min(LONGEST);
+    (!session.link.source.dialect().has_documents()).then_some(Abridger { longest, vault: None })
 }
 
-pub fn abridge_changes(view: &View, changes: &mut [(Position, Change)], longest: Option<usize>) {
+/// The same for all reads, as the rows that a repair locks are held against those that were judged.
+pub fn for_repair(session: &Session) -> Option<Abridger> {
+    session.speller.store.as_ref().map(|(vault, _)| Abridger { longest: PIECE as usize, vault: Some(vault.clone()) })
+}
+
+pub fn abridge_changes(view: &View, changes: &mut [(Position, Change)], abridger: &Abridger) -> Result<()> {
     for (field, cell) in changes.iter_mut().flat_map(|(_, change)| change.cells.iter_mut().enumerate()) {
-        if let (Cell::Value(value), Some(longest)) = (cell, longest) {
-            view.abridge(field, value, longest);
+        if let Cell::Value(value) = cell {
+            abridger.value(view, field, value)?;
         }
     }
+    Ok(())
 }
 
-pub fn abridge_writes(view: &View, writes: &mut BTreeMap<Key, Vec<Write>>, longest: Option<usize>) {
+pub fn abridge_writes(view: &View, writes: &mut BTreeMap<Key, Vec<Write>>, abridger: &Abridger) -> Result<()> {
     for (field, earlier) in writes.values_mut().flatten().flat_map(|write| write.image.iter_mut().enumerate()) {
-        if let (Earlier::Value(value), Some(longest)) = (earlier, longest) {
-            view.abridge(field, value, longest);
+        if let Earlier::Value(value) = earlier {
+            abridger.value(view, field, value)?;
         }
     }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use comparator::{Finding, NO_LOG, Next, Reading, RowLook, RowVerdict, Rule, Suspect};
+use engines::Abridger;
 use proto::{ErrorKind, Key, Plan, Position, Record, Result, Row, View, lock};
 use replayer::{Behind, Changes, Passed, Trail, Window};
 use tokio::sync::OwnedSemaphorePermit;
@@ -48,16 +49,17 @@ pub async fn judge(
     let _room = session.slots.suspects.acquire_many(kilobytes as u32).await;
     drop(grounds.place.take());
     // The same for all looks, as each is held against the last.
-    let longest = large::longest(session, suspects.len());
+    let abridger = large::abridger(session, suspects.len());
+    let abridger = abridger.as_ref();
     if let Some(behind) = session.replayer.fence.behind().filter(|_| !suspects.is_empty()) {
-        return judge_behind(session, behind, plan, keys(&suspects), longest).await;
+        return judge_behind(session, behind, plan, keys(&suspects), abridger).await;
     }
     let (rule, follower) = (session.settings.rule(), session.replayer.follower.as_ref());
     let (mut verdicts, mut window, mut patience) = (Vec::new(), None, Duration::ZERO);
     let mut thorough = !session.guard.needs_thoroughness(&session.link);
     while !suspects.is_empty() {
         window = next_window(session, plan, &mut suspects, window.as_ref().or(grounds.moves))?;
-        let look = Look { session, plan, window: window.as_ref(), patience, thorough, longest };
+        let look = Look { session, plan, window: window.as_ref(), patience, thorough, abridger };
         let (findings, passed, seen) = look.take(&mut suspects, &grounds).await?;
         let weigh = |(suspect, finding): (&mut Suspect, &Finding)| {
             let quiet_since = follower.map(|follower| follower.quiet_since(plan.name(), &suspect.key).into_std());
@@ -128,15 +130,14 @@ struct Look<'a> {
     /// An extra wait after a fence that is not exact.
     patience: Duration,
     thorough: bool,
-    /// A longer value is compared by its digest.
-    longest: Option<usize>,
+    abridger: Option<&'a Abridger>,
 }
 
 impl Look<'_> {
     /// The agent's record, the fence, the replayer's reading, and the comparator's findings.
     async fn take(&self, suspects: &mut [Suspect], grounds: &Grounds<'_>) -> Result<(Vec<Finding>, Passed, RowLook)> {
         let (Session { agent, replayer, .. }, plan, keys) = (self.session, self.plan, keys(suspects));
-        let source = agent.record(agent.reader.rows_within(&plan.source, &keys, self.longest)).await?;
+        let source = agent.record(agent.reader.rows(&plan.source, &keys, self.abridger)).await?;
         let passed = self.pass(&source, &keys, grounds).await?;
         tokio::time::sleep(self.patience).await;
 
@@ -146,7 +147,7 @@ impl Look<'_> {
         wanted.extend(keys.iter().cloned());
         wanted.sort_unstable();
         wanted.dedup();
-        let target = replayer.read(&passed, replayer.reader.rows_within(&plan.target, &wanted, self.longest)).await?;
+        let target = replayer.read(&passed, replayer.reader.rows(&plan.target, &wanted, self.abridger)).await?;
 
         let (view, start, fence) = (&plan.source, source.start, source.position());
         let unchanged =
@@ -213,7 +214,9 @@ impl Look<'_> {
             return Ok(Changes { list: Vec::new(), doubt: Some(NO_LOG) });
         };
         let mut changes = window.changes(start, end).await?;
-        large::abridge_changes(&self.plan.source, &mut changes.list, self.longest);
+        if let Some(abridger) = self.abridger {
+            large::abridge_changes(&self.plan.source, &mut changes.list, abridger)?;
+        }
         Ok(changes)
     }
 
@@ -228,7 +231,7 @@ impl Look<'_> {
         let by_key = |rows: &[Row]| -> HashMap<Key, Row> {
             rows.iter().map(|row| (row.key(view.key_len), row.clone())).collect()
         };
-        let rows = source.rows_within(view, &keys, self.longest).await?;
+        let rows = source.rows(view, &keys, self.abridger).await?;
         let (before, after) = (by_key(before), by_key(&rows));
         if !self.session.settings.rule().slack(passed.slack).is_zero()
             && suspects.iter().any(Suspect::relies_on_first_sight)
@@ -246,17 +249,19 @@ async fn judge_behind(
     behind: &Behind,
     plan: &Plan,
     keys: Vec<Key>,
-    longest: Option<usize>,
+    abridger: Option<&Abridger>,
 ) -> Result<Verdicts> {
     let Session { agent, replayer, .. } = session;
-    let source = agent.record(agent.reader.rows_within(&plan.source, &keys, longest)).await?;
+    let source = agent.record(agent.reader.rows(&plan.source, &keys, abridger)).await?;
     let passed = replayer.fence.pass(None).await?;
-    let target = replayer.read(&passed, replayer.reader.rows_within(&plan.target, &keys, longest)).await?;
+    let target = replayer.read(&passed, replayer.reader.rows(&plan.target, &keys, abridger)).await?;
     // It must not have moved while it was read.
     replayer.fence.pass(None).await?;
     session.guard.await_source(&session.link, true).await?;
     let mut pending = pending(session, plan).await?.of(&keys, Position::default())?;
-    large::abridge_writes(&plan.source, &mut pending, longest);
+    if let Some(abridger) = abridger {
+        large::abridge_writes(&plan.source, &mut pending, abridger)?;
+    }
     session.guard.roles(&session.link).await?;
     let findings = comparator::judge_rewound(&plan.source, &keys, [&source.value, &target.value], &pending);
     let is_exact = behind.applied.is_still && !plan.target.table.lacks_snapshots;

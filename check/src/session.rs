@@ -22,6 +22,7 @@ use crate::ledger::Entries;
 use crate::outcome::{Context, Observer, on_pause};
 use crate::plans::{PlannedAt, Plans};
 use crate::preflight::Preflight;
+use crate::repair::speller::Speller;
 use crate::retry::Retry;
 use crate::settings::{FenceChoice, Settings};
 use crate::supply::{Records, Supply};
@@ -38,6 +39,8 @@ pub struct Session {
     pub settings: Settings,
     pub link: Link,
     pub context: Context,
+    /// For the rows that it finds, with `Settings::all_rows`.
+    pub speller: Speller,
     /// The log did not reach back to where it was to be read from.
     pub has_gap: bool,
     /// Where the follower began.
@@ -162,6 +165,7 @@ impl Session {
             ),
             replayer: Replayer { reader, fence, follower, clock: agent.clock.clone() },
             guard: Guard::new(&settings),
+            speller: Speller::of(&*link.target),
             indexes: Indexes::default(),
             sign_of_life: Mutex::default(),
             last_writes: OnceCell::new(),

@@ -59,6 +59,8 @@ fn token(index: &Index, fields: &[(usize, usize)], input: Option<usize>, row: &[
                 deunicode::deunicode(&text.to_lowercase()).to_lowercase().trim_end().hash(&mut hasher);
             }
             Value::Bytes(bytes) => bytes[..prefix.min(bytes.len())].hash(&mut hasher),
+            // Its prefix is not known.
+            Value::Digest(_) => {}
             other => other.hash(&mut hasher),
         }
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use proto::{
-    Advance, Catalog, Cell, Checksum, Event, Item, Key, Plan, Point, Position, Provisions, Result, Row, Span, Stamp,
-    Step, TableName, Tally, Value, View,
+    Catalog, Cell, Checksum, Event, Item, Key, Plan, Point, Position, Provisions, Result, Row, Span, Stamp, Step,
+    TableName, Tally, View,
 };
 
-use crate::{Identity, Role, ScriptTarget, SmallReads};
+use crate::{Abridger, Dialect, Identity, Role, SmallReads, Staging};
 
 /// From this round trip on, a request costs more than most reads do.
 pub const FAR: Duration = Duration::from_millis(10);
@@ -48,6 +48,11 @@ pub trait Database: Send + Sync {
     /// The least time that a request has taken.
     fn round_trip(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// `None` where a repair's statements must hold each value whole.
+    fn staging(&self) -> Option<&'static dyn Staging> {
+        None
     }
 
     /// Asks the server now.
@@ -122,15 +127,7 @@ pub trait Snapshot: Send {
     async fn hashes(&mut self, view: &View, span: &Span, keys: Option<&[Key]>, sink: HashSink<'_>) -> Result<()>;
 
     /// The rows that have exactly these keys, with no regard to the row filter.
-    async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>>;
-
-    /// Like `rows`, with each value through `View::abridge`.
-    async fn abridged_rows(&mut self, view: &View, keys: &[Key], longest: usize) -> Result<Vec<Row>> {
-        let mut rows = self.rows(view, keys).await?;
-        let values = rows.iter_mut().flat_map(|row| row.values.iter_mut().enumerate());
-        values.for_each(|(field, value)| view.abridge(field, value, longest));
-        Ok(rows)
-    }
+    async fn rows(&mut self, view: &View, keys: &[Key], abridger: Option<&Abridger>) -> Result<Vec<Row>>;
 
     /// How many rows the view's index finds in the spans or, with none, how many are stored. It has no regard to the
     /// row filter. `None` if the engine cannot tell the two apart.
@@ -170,15 +167,23 @@ pub trait Writer: Send {
     async fn commit(&mut self) -> Result<()>;
 
     /// As `Snapshot::rows`, with what this transaction has written. With `lock`, they stay so until it ends.
-    async fn rows(&mut self, _view: &View, _keys: &[Key], _lock: bool) -> Result<Vec<Row>> {
-        Err(proto::ErrorKind::Query.because("the target has no transactions"))
+    async fn rows(&mut self, _: &View, _: &[Key], _: Option<&Abridger>, _lock: bool) -> Result<Vec<Row>> {
+        Err(no_transactions())
     }
 
-    /// Runs the statements and takes them back. Returns the rows as they were in between; `None` if a trigger has
-    /// written another row, then or earlier in the transaction.
-    async fn rehearse(&mut self, _statements: &[String], _view: &View, _keys: &[Key]) -> Result<Option<Vec<Row>>> {
-        Err(proto::ErrorKind::Query.because("the target has no transactions"))
+    /// What is run from now on will be taken back.
+    async fn begin_rehearsal(&mut self) -> Result<()> {
+        Err(no_transactions())
     }
+
+    /// Takes it back. False if a trigger has written another row, then or earlier in the transaction.
+    async fn end_rehearsal(&mut self, _view: &View) -> Result<bool> {
+        Err(no_transactions())
+    }
+}
+
+fn no_transactions() -> proto::Error {
+    proto::ErrorKind::Query.because("the target has no transactions")
 }
 
 /// Repairs through replication, by writes to the source that change nothing there.
@@ -193,110 +198,6 @@ pub trait Relay: Send + Sync {
     /// One transaction, which gives each replica the rows as the source has them at its commit. False, with nothing
     /// sent, if the source has gained or lost one of the rows since the steps were made.
     async fn send(&self, plan: &Plan, steps: &[Step]) -> Result<bool>;
-}
-
-/// Statements as text. It needs no connection.
-pub trait Dialect: Send + Sync {
-    /// A query that shows a chunk's rows to a person.
-    fn select(&self, view: &View, span: &Span) -> String;
-
-    /// A `--where` that holds where all of these do.
-    fn all_of(&self, filters: &[&str]) -> String;
-
-    /// One line that the stock client ignores, whatever `text` holds.
-    fn comment(&self, text: &str) -> String;
-
-    /// What a script starts with, and what each of its transactions starts and ends with. Together they make any
-    /// session read the literals as they are meant, leave child rows alone, and write to no other server.
-    fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame;
-
-    /// For a server of which a run stored only the id.
-    fn script_target(&self, id: &str) -> ScriptTarget;
-
-    /// It never moves the sequence back.
-    fn advance(&self, _advance: &Advance) -> Option<String> {
-        None
-    }
-
-    /// The statement that makes the table's counter hand out nothing below `next`.
-    fn restart(&self, _table: &TableName, counter: &proto::Counter, next: i128) -> Option<String> {
-        self.advance(&counter.advance(next - 1, None)?)
-    }
-
-    /// Together they change no row unless the step's row still holds what was seen.
-    fn statements(&self, view: &View, step: &Step) -> Vec<String>;
-
-    /// What users call the change log.
-    fn log_name(&self) -> &'static str {
-        "binlog"
-    }
-
-    /// Which of its bounds a span holds.
-    fn closed_end(&self) -> End;
-
-    /// Its rows are BSON documents.
-    fn has_documents(&self) -> bool {
-        false
-    }
-
-    /// Refuses an option that names columns or eases values, where the engine could only ignore it.
-    fn admit_column_option(&self, _option: &str) -> Result<()> {
-        Ok(())
-    }
-
-    /// Refuses a `--where` that cannot be right, before anything is read.
-    fn admit_filter(&self, _filter: &str) -> Result<()> {
-        Ok(())
-    }
-
-    /// The statements that take a step back, where the step itself holds the row as it is stored.
-    fn undo(&self, _view: &View, _step: &Step) -> Option<Vec<String>> {
-        None
-    }
-
-    /// What runs this dialect's scripts, where the server's own client does not.
-    fn interpreter(&self) -> Option<&dyn Interpreter> {
-        None
-    }
-
-    /// How two unequal values of a column differ. At least one entry.
-    fn differences(&self, column: &str, source: &Value, target: &Value) -> Vec<Difference> {
-        vec![Difference::of(column, source, target)]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Lower,
-    Upper,
-}
-
-/// Reads scripts that have a statement on each line.
-pub trait Interpreter: Send + Sync {
-    /// The statement that undoes the line; `None` for a comment.
-    fn inverse(&self, line: &str) -> Result<Option<String>>;
-}
-
-/// The statements around those of a script.
-#[derive(Clone, Debug, Default)]
-pub struct Frame {
-    pub prologue: Vec<String>,
-    pub begin: Vec<String>,
-    pub commit: Vec<String>,
-}
-
-/// A column, or a place within one, and what each side has there, as reports show it.
-#[derive(Clone, Debug)]
-pub struct Difference {
-    pub name: String,
-    pub source: Option<String>,
-    pub target: Option<String>,
-}
-
-impl Difference {
-    pub fn of(column: &str, source: &Value, target: &Value) -> Self {
-        Self { name: column.to_owned(), source: source.shown(), target: target.shown() }
-    }
 }
 
 /// The source's progress.

@@ -2,7 +2,9 @@
 
 mod address;
 mod api;
+mod dialect;
 mod identity;
+mod large;
 mod ledger;
 mod libpq;
 mod link;
@@ -19,7 +21,9 @@ mod tls;
 pub use address::Address;
 use address::Engine;
 pub use api::*;
+pub use dialect::*;
 pub use identity::*;
+pub use large::{Abridger, PIECE, Parcel, Staging, Vault};
 pub use ledger::*;
 pub use link::*;
 pub use manners::{Manners, SlotUse};

@@ -68,7 +68,7 @@ pub enum Value {
     /// Binary data, and text that has no exact Unicode form.
     Bytes(Vec<u8>),
     Json(Box<Json>),
-    /// See `View::abridge`. It is never stored, and never part of a repair.
+    /// See `View::digest`. It is never stored.
     Digest(Box<ValueDigest>),
 }
 

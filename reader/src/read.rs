@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use engines::{Database, Snapshot};
+use engines::{Abridger, Database, Snapshot};
 use proto::{Checksum, ErrorKind, Key, Result, Row, Span, View};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
@@ -80,16 +80,9 @@ impl Reader {
         self.list_once(view, &[Span::default()], Some(keys), &mut listing).await.map(|_| listing)
     }
 
-    pub async fn rows(&self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
+    pub async fn rows(&self, view: &View, keys: &[Key], abridger: Option<&Abridger>) -> Result<Vec<Row>> {
         let (_turn, mut snapshot) = self.snapshot().await?;
-        snapshot.rows(view, keys).await
-    }
-
-    /// With `longest`, a longer value comes as its digest.
-    pub async fn rows_within(&self, view: &View, keys: &[Key], longest: Option<usize>) -> Result<Vec<Row>> {
-        let Some(longest) = longest else { return self.rows(view, keys).await };
-        let (_turn, mut snapshot) = self.snapshot().await?;
-        snapshot.abridged_rows(view, keys, longest).await
+        snapshot.rows(view, keys, abridger).await
     }
 
     pub async fn boundary(&self, view: &View, span: &Span, rows: u64) -> Result<Option<Key>> {

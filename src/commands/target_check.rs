@@ -129,7 +129,8 @@ impl TargetCheck {
         let Target { options, settings, .. } = &self.target;
         if let Some(path) = options.text("repair-sql") {
             let audience = repair::audience(options, settings, &session.link)?;
-            *lock(&self.recorder.script) = Some(Script::create(Some(path), audience, &settings.run)?);
+            *lock(&self.recorder.script) =
+                Some(Script::create(Some(path), audience, session.speller.clone(), &settings.run)?);
         }
         let mut output = lock(&self.output);
         if output.is_none() {

@@ -1,6 +1,8 @@
 //! Whom a script is for, and the statements around its own.
 
-use check::repair::Footing;
+use std::io::{self, Write};
+
+use check::repair::{Footing, Statement};
 use engines::{Dialect, Frame, Link};
 
 use crate::report::Server;
@@ -44,9 +46,16 @@ impl Audience {
     }
 
     /// The statements as one transaction, each followed by `separator`.
-    pub(super) fn transaction(&self, statements: &[String], separator: char) -> String {
+    pub(super) fn transaction(
+        &self,
+        statements: &[Statement],
+        separator: char,
+        sink: &mut impl Write,
+    ) -> io::Result<()> {
         let end = if self.dialect.interpreter().is_none() { ";" } else { "" };
-        let all = self.frame.begin.iter().chain(statements).chain(&self.frame.commit);
-        all.map(|statement| format!("{statement}{end}{separator}")).collect()
+        let mut write = |statement: &str| write!(sink, "{statement}{end}{separator}");
+        self.frame.begin.iter().try_for_each(|statement| write(statement))?;
+        statements.iter().try_for_each(|statement| write(&statement.text().map_err(io::Error::other)?))?;
+        self.frame.commit.iter().try_for_each(|statement| write(statement))
     }
 }

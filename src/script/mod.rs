@@ -8,7 +8,7 @@ use std::io::{BufWriter, Write};
 use anyhow::{Context, Result};
 pub use audience::Audience;
 use check::Spool;
-use check::repair::{advances, by_hand, obstacle, transactions, warnings};
+use check::repair::{Speller, Statement, advances, by_hand, obstacle, transactions, warnings};
 use proto::{Plan, RowDiff, StructureDiff};
 pub use undo::{UndoScript, is_spare_room};
 
@@ -34,20 +34,21 @@ impl<'a> Found<'a> {
 pub struct Script {
     sink: BufWriter<Box<dyn Write + Send>>,
     audience: Audience,
+    speller: Speller,
     /// No table had to be left out.
     pub is_whole: bool,
 }
 
 impl Script {
     /// With no `path`, on standard output.
-    pub fn create(path: Option<&str>, audience: Audience, run: &str) -> Result<Self> {
+    pub fn create(path: Option<&str>, audience: Audience, speller: Speller, run: &str) -> Result<Self> {
         let sink: Box<dyn Write + Send> = match path {
             Some(path) => Box::new(create_private(path.as_ref())?),
             None => Box::new(std::io::stdout()),
         };
         let preamble =
             audience.preamble(&format!("rowproof run {run}."), " A row that has changed since is left alone.");
-        let mut script = Self { sink: BufWriter::new(sink), audience, is_whole: true };
+        let mut script = Self { sink: BufWriter::new(sink), audience, speller, is_whole: true };
         script.sink.write_all(preamble.as_bytes())?;
         script.flush()?;
         Ok(script)
@@ -73,17 +74,18 @@ impl Script {
             warnings(plan).iter().try_for_each(|warning| self.warn(warning))?;
             unsettled.into_iter().try_for_each(|why| self.comment(&format!("More rows may differ: {why}")))?;
             transactions(plan, diffs, |steps| {
-                let statements: Vec<String> =
-                    steps.iter().flat_map(|step| dialect.statements(&plan.target, step)).collect();
-                let written = self.sink.write_all(self.audience.transaction(&statements, '\n').as_bytes());
+                let statements = steps.iter().map(|step| self.speller.statements(&plan.target, step));
+                let statements: Vec<_> = statements.collect::<proto::Result<Vec<_>>>()?.into_iter().flatten().collect();
+                let written = self.audience.transaction(&statements, '\n', &mut self.sink);
                 written.map_err(|error| {
                     proto::ErrorKind::Storage.because(format!("cannot write the repair script: {error}"))
                 })
             })?;
         }
-        let moves: Vec<String> = advances.iter().filter_map(|advance| dialect.advance(advance)).collect();
+        let moves: Vec<_> =
+            advances.iter().filter_map(|advance| dialect.advance(advance).map(Statement::Text)).collect();
         if !moves.is_empty() {
-            self.sink.write_all(self.audience.transaction(&moves, '\n').as_bytes())?;
+            self.audience.transaction(&moves, '\n', &mut self.sink)?;
         }
         self.flush()
     }

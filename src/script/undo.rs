@@ -5,11 +5,13 @@
 //! single byte before it becomes a line break. When the room is used up, a new file takes the old one's place.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use check::repair::Statement;
 
 use super::audience::Audience;
 
@@ -26,7 +28,9 @@ pub struct UndoScript {
     pub path: PathBuf,
     audience: Audience,
     preamble: String,
-    transactions: Vec<Vec<String>>,
+    /// Has the transactions' texts, oldest first, so that memory need not.
+    texts: File,
+    transactions: Vec<Range<u64>>,
     /// How many spaces are left.
     room: usize,
     /// How many of them the last transaction took, if it took any.
@@ -40,21 +44,28 @@ impl UndoScript {
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).with_context(context)?;
         let (path, audience, preamble) =
             (path.to_owned(), audience.clone(), audience.preamble(&format!("Undoes {of}."), ""));
-        let mut script = Self { file, path, audience, preamble, transactions: Vec::new(), room: 0, taken: None };
+        let texts = tempfile::tempfile_in(folder(&path)).with_context(context)?;
+        let mut script = Self { file, path, audience, preamble, texts, transactions: Vec::new(), room: 0, taken: None };
         script.replace(0).with_context(context)?;
         Ok(script)
     }
 
     /// The statements are on disk when it returns. If it fails, the file undoes what it did before.
-    pub fn add(&mut self, statements: Vec<String>) -> io::Result<()> {
-        let line = format!(" {}", self.audience.transaction(&statements, ' '));
-        self.transactions.push(statements);
-        let added = match self.room.checked_sub(line.len()).filter(|_| !line.contains(['\n', '\r'])) {
+    pub fn add(&mut self, statements: &[Statement]) -> io::Result<()> {
+        let start = self.texts.seek(SeekFrom::End(0))?;
+        let mut texts = BufWriter::new(&self.texts);
+        self.audience.transaction(statements, '\n', &mut texts)?;
+        let end = texts.into_inner()?.stream_position()?;
+        let (length, mut line) = ((end - start) as usize + 1, vec![b' ']);
+        let rest = self.room.checked_sub(length);
+        if rest.is_some() {
+            self.audience.transaction(statements, ' ', &mut line)?;
+        }
+        self.transactions.push(start..end);
+        let added = match rest.filter(|_| !line.contains(&b'\n') && !line.contains(&b'\r')) {
             Some(rest) => self.fill(&line, rest),
             // As much room again as the file has, so that it is seldom written anew.
-            None => {
-                self.file.metadata().and_then(|file| self.replace((file.len() as usize + line.len()).min(MOST_ROOM)))
-            }
+            None => self.file.metadata().and_then(|file| self.replace((file.len() as usize + length).min(MOST_ROOM))),
         };
         added.inspect_err(|_| drop(self.transactions.pop()))
     }
@@ -76,8 +87,8 @@ impl UndoScript {
         self.path
     }
 
-    fn fill(&mut self, line: &str, rest: usize) -> io::Result<()> {
-        self.write_at(rest, line.as_bytes())?;
+    fn fill(&mut self, line: &[u8], rest: usize) -> io::Result<()> {
+        self.write_at(rest, line)?;
         self.write_at(rest, b"\n")?;
         (self.room, self.taken) = (rest, Some(line.len()));
         Ok(())
@@ -89,18 +100,23 @@ impl UndoScript {
     }
 
     fn replace(&mut self, room: usize) -> io::Result<()> {
-        let dir = self.path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let dir = folder(&self.path);
         let mut new = BufWriter::new(tempfile::Builder::new().prefix(".rowproof-").tempfile_in(dir)?);
         new.write_all(self.preamble.as_bytes())?;
         if room > 0 {
             writeln!(new, "{ROOM_MARK}{}", " ".repeat(room))?;
         }
-        for statements in self.transactions.iter().rev() {
-            new.write_all(self.audience.transaction(statements, '\n').as_bytes())?;
+        for text in self.transactions.iter().rev() {
+            self.texts.seek(SeekFrom::Start(text.start))?;
+            io::copy(&mut (&self.texts).take(text.end - text.start), &mut new)?;
         }
         let new = new.into_inner()?;
         new.as_file().sync_data()?;
         (self.file, self.room, self.taken) = (new.persist(&self.path)?, room, None);
         File::open(dir)?.sync_all()
     }
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

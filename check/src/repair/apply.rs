@@ -67,7 +67,11 @@ impl<'a> Mender<'a> {
     /// Why these rows cannot be repaired exactly. A table with triggers is repaired on trial; nothing is committed.
     pub async fn objection(&mut self, plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Option<String>> {
         if let Some(relay) = &self.relay {
-            let swaps = all_transactions(plan, diffs)?.iter().flatten().any(|step| step.lifts() > 0);
+            let mut swaps = false;
+            transactions(plan, diffs, |steps| {
+                swaps |= steps.iter().any(|step| step.lifts() > 0);
+                Ok(())
+            })?;
             let loss = (swaps && !uncompared(&plan.target).is_empty()).then(|| {
                 format!(
                     "{} cannot be repaired through the source: rows swap unique values, and one would lose its uncompared \
@@ -81,8 +85,8 @@ impl<'a> Mender<'a> {
         if obstacle.is_some() || table.triggers.is_empty() || table.lacks_snapshots {
             return Ok(obstacle);
         }
-        for steps in all_transactions(plan, diffs)? {
-            match self.writes.in_transaction(plan, &steps, true).await {
+        for steps in all_transactions(plan, diffs)?.iter() {
+            match self.writes.in_transaction(plan, &steps?, true).await {
                 Ok(End::Obstructed(why)) => return Ok(Some(why)),
                 // It may need what an earlier one would have committed. Each is rehearsed again in its turn.
                 Ok(End::Done) | Err(Error { kind: ErrorKind::Query | ErrorKind::Transient, .. }) => {}
@@ -146,13 +150,14 @@ impl<'a> Mender<'a> {
     }
 
     /// Returns the error of the last step that the server refused.
-    async fn run_all(&mut self, plan: &Plan, transactions: Vec<Vec<Step>>) -> Result<Option<Error>> {
+    async fn run_all(&mut self, plan: &Plan, transactions: Spool<Vec<Step>>) -> Result<Option<Error>> {
         let mut refusal = None;
         // A row that is to go may be all that the target has of one that it refused.
         let is_spared = |step: &Step, refusal: &Option<Error>| {
             refusal.is_some() && inserts_first(plan) && step.diff().kind() == DiffKind::Extra
         };
-        for mut steps in transactions {
+        for steps in transactions.iter() {
+            let mut steps = steps?;
             steps.retain(|step| !is_spared(step, &refusal));
             if steps.is_empty() || self.refusal(plan, &steps).await?.is_none() {
                 continue;
@@ -204,7 +209,7 @@ impl<'a> Mender<'a> {
         for _ in 0..2 {
             let (Session { agent, replayer, .. }, keys) = (&*self.session, keys(&steps));
             replayer.catch_up().await?;
-            let source = agent.record(agent.reader.rows(&plan.source, &keys)).await?;
+            let source = agent.record(agent.reader.rows(&plan.source, &keys, None)).await?;
             let pending = match replayer.fence.behind() {
                 Some(_) => rows::pending(&self.session, plan).await?.of(&keys, Position::default())?,
                 None => Default::default(),
@@ -237,11 +242,7 @@ impl<'a> Mender<'a> {
     }
 }
 
-fn all_transactions(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Vec<Vec<Step>>> {
-    let mut all = Vec::new();
-    transactions(plan, diffs, |steps| {
-        all.push(steps);
-        Ok(())
-    })?;
-    Ok(all)
+fn all_transactions(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Spool<Vec<Step>>> {
+    let mut all = Spool::default();
+    transactions(plan, diffs, |steps| all.push(&steps)).map(|()| all)
 }

@@ -1,23 +1,25 @@
 //! From differing rows to the transactions that mend them.
 
 use comparator::{Claims, Move};
-use proto::{DiffKind, ErrorKind, Key, Plan, Result, RowDiff, Step, View, Withheld};
+use proto::{DiffKind, Key, Plan, Result, RowDiff, Step, Value, View, Withheld};
 use reader::{Cursor, Spool};
 
 /// Small, so that no lock is held for long.
 const STEPS_PER_TRANSACTION: usize = 100;
+const BYTES_PER_TRANSACTION: u64 = 8 << 20;
 
 /// Hands `emit` a table's steps, a transaction at a time: deletes, then updates, then inserts, so that a key or
 /// a unique value is free before another row takes it.
 pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Vec<Step>) -> Result<()>) -> Result<()> {
-    let (mut steps, mut lifted) = (Vec::new(), 0);
+    let (mut steps, mut lifted, mut bytes) = (Vec::new(), 0, 0);
     let mut push = |step: Step| {
-        if step.diff().is_abridged() {
-            return Err(ErrorKind::Setup.because(format!("a large value of {} was not read. Check again", plan.name())));
-        }
-        lifted += step.lifts();
+        (lifted, bytes) = (lifted + step.lifts(), bytes + size(step.diff()));
         steps.push(step);
-        if steps.len() >= STEPS_PER_TRANSACTION && lifted == 0 { emit(std::mem::take(&mut steps)) } else { Ok(()) }
+        if lifted > 0 || (steps.len() < STEPS_PER_TRANSACTION && bytes < BYTES_PER_TRANSACTION) {
+            return Ok(());
+        }
+        bytes = 0;
+        emit(std::mem::take(&mut steps))
     };
     let mut kinds = [DiffKind::Extra, DiffKind::Changed, DiffKind::Missing];
     if inserts_first(plan) {
@@ -60,6 +62,11 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
         }
     }
     if steps.is_empty() { Ok(()) } else { emit(steps) }
+}
+
+fn size(diff: &RowDiff) -> u64 {
+    let size = |value: &Value| if let Value::Digest(digest) = value { digest.length } else { value.weight() as u64 };
+    diff.source.iter().chain(&diff.target).flatten().map(size).sum()
 }
 
 /// With no key, a changed row is a missing one and an extra one. The extra one must outlast a refused insert.

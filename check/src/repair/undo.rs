@@ -2,30 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use engines::Dialect;
 use proto::{DiffKind, ErrorKind, Key, Result, Row, RowDiff, Step, Value, View};
+
+use super::speller::{Speller, Statement};
 
 pub struct Inverter<'a> {
     view: &'a View,
-    dialect: &'a dyn Dialect,
+    speller: &'a Speller,
     /// The compared fields, and then every stored one.
     pub wide: View,
 }
 
 impl<'a> Inverter<'a> {
-    pub fn new(view: &'a View, dialect: &'a dyn Dialect) -> Self {
+    pub fn new(view: &'a View, speller: &'a Speller) -> Self {
         Self {
             view,
-            dialect,
+            speller,
             wide: View { fields: [view.fields.clone(), view.stored_fields()].concat(), ..view.clone() },
         }
     }
 
     /// `before` and `after` are rows of `wide`. With no `after`, the write is taken to store just what it was given.
-    pub fn inverse(&self, step: &Step, before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
+    pub fn inverse(&self, step: &Step, before: &[Row], after: Option<&[Row]>) -> Result<Vec<Statement>> {
         let (diff, compared) = (step.diff(), self.view.fields.len());
-        if let Some(statements) = self.dialect.undo(self.view, step) {
-            return Ok(statements);
+        if let Some(statements) = self.speller.dialect.undo(self.view, step) {
+            return Ok(statements.into_iter().map(Statement::Text).collect());
         }
         let old: Vec<&Row> = before.iter().filter(|row| holds(row, diff, diff.target.as_deref())).collect();
         if diff.kind() != DiffKind::Missing && old.is_empty() {
@@ -42,9 +43,9 @@ impl<'a> Inverter<'a> {
         let now = written.map_or(&wanted[..], |row| &row.values[..compared]);
         let is_gone = |row: &&&Row| after.is_some_and(|after| after.iter().all(|left| left.values != row.values));
         let Some(old) = old.iter().find(is_gone).or(old.first()) else {
-            return Ok(self
-                .dialect
-                .statements(self.view, &Step::Mend(RowDiff { target: Some(now.to_vec()), ..diff.inverse() })));
+            return self
+                .speller
+                .statements(self.view, &Step::Mend(RowDiff { target: Some(now.to_vec()), ..diff.inverse() }));
         };
         let stored = &old.values[compared..];
         let stored_now = written.map_or_else(|| self.unlike(diff, stored), |row| row.values[compared..].to_vec());
@@ -60,7 +61,7 @@ impl<'a> Inverter<'a> {
             Step::Lift(_, slot) => Step::Restore(inverse, slot),
             Step::Restore(_, slot) => Step::Lift(inverse, slot),
         };
-        Ok(self.dialect.statements(&self.wide, &step))
+        self.speller.statements(&self.wide, &step)
     }
 
     /// The row that the step has left, which the target may have rounded or rewritten.
@@ -89,7 +90,7 @@ impl<'a> Inverter<'a> {
     }
 
     /// Gives each stored form of a row its old number of copies. `old` are the rows among which the step deletes.
-    fn recount(&self, diff: &RowDiff, old: &[&Row], before: &[Row], after: Option<&[Row]>) -> Result<Vec<String>> {
+    fn recount(&self, diff: &RowDiff, old: &[&Row], before: &[Row], after: Option<&[Row]>) -> Result<Vec<Statement>> {
         let (fields, compared) = (&self.wide.fields, self.view.fields.len());
         // The key's columns lead, and each column comes once.
         let as_stored =
@@ -109,7 +110,7 @@ impl<'a> Inverter<'a> {
         let statements = |values: Vec<Value>, wanted: u64, held: u64| {
             let mut row = RowDiff::of_copies(Key(values), wanted, held);
             row.key.0.truncate(key_len);
-            self.dialect.statements(&view, &Step::Mend(row))
+            self.speller.statements(&view, &Step::Mend(row))
         };
         let Some(after) = after.filter(|_| keyless) else {
             let stored = values(old[0]);
@@ -120,7 +121,7 @@ impl<'a> Inverter<'a> {
             }
             // With no key, earlier steps may have deleted other copies since `before`.
             let had = if self.view.keyless { diff.held } else { old.len() as u64 };
-            return Ok(statements(stored, had, had.saturating_sub(diff.copies)));
+            return statements(stored, had, had.saturating_sub(diff.copies));
         };
         let mut forms = BTreeMap::<Key, (Vec<Value>, [u64; 2])>::new();
         for (when, rows) in [before, after].into_iter().enumerate() {
@@ -129,7 +130,7 @@ impl<'a> Inverter<'a> {
             }
         }
         let changed = forms.into_values().filter(|(_, [had, has])| had != has);
-        Ok(changed.flat_map(|(stored, [had, has])| statements(stored, had, has)).collect())
+        Ok(changed.map(|(stored, [had, has])| statements(stored, had, has)).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Whether other rows have the step's key. What it does to which of them then shows only just before and after it.

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use engines::Relay;
+use engines::{Abridger, Relay};
 use proto::{DiffKind, Effect, Error, ErrorKind, Key, Plan, Result, Row, RowDiff, Step};
 
+use super::speller::{Statement, run};
 use super::steps::{inseparable, keys};
 use super::triggers;
 use super::undo::{Inverter, holds};
+use crate::large;
 use crate::session::Session;
 
 /// How a transaction that the server took has ended.
@@ -18,7 +20,7 @@ pub enum End {
 }
 
 /// Must have made the statements that undo a transaction durable when it returns. `None` takes the last back.
-pub type Undo<'a> = &'a mut (dyn FnMut(Option<Vec<String>>) -> Result<()> + Send);
+pub type Undo<'a> = &'a mut (dyn FnMut(Option<Vec<Statement>>) -> Result<()> + Send);
 
 pub struct Writes<'a> {
     pub session: Arc<Session>,
@@ -36,25 +38,25 @@ impl Writes<'_> {
     /// With `is_trial`, nothing is committed.
     pub async fn in_transaction(&mut self, plan: &Plan, steps: &[Step], is_trial: bool) -> Result<End> {
         let (session, table, keys) = (self.session.clone(), &plan.target.table, keys(steps));
-        let dialect = session.link.target.dialect();
-        let inverter = Inverter::new(&plan.target, dialect);
+        let (inverter, abridger) = (Inverter::new(&plan.target, &session.speller), abridger(&session, plan));
+        let (wide, abridger) = (&inverter.wide, abridger.as_ref());
         let is_rehearsed = table.hides_triggers || !table.triggers.is_empty();
         let mut writer = session.link.target.writer(self.unlogged).await?;
         // With no key, the read is a scan, and would wait for every row that the applier holds.
-        let before = writer.rows(&inverter.wide, &keys, is_rehearsed || !plan.keyless()).await?;
+        let before = writer.rows(wide, &keys, abridger, is_rehearsed || !plan.keyless()).await?;
         let (mut done, mut inverses) = (Vec::new(), Vec::new());
         for step in steps {
             let key = std::slice::from_ref(&step.diff().key);
             let twins = if inverter.has_twins(step, &before) {
-                Some(writer.rows(&inverter.wide, key, false).await?)
+                Some(writer.rows(wide, key, abridger, false).await?)
             } else {
                 None
             };
-            if writer.run(&dialect.statements(&plan.target, step)).await? > 0 {
+            if run(&mut *writer, &session.speller.statements(&plan.target, step)?).await? > 0 {
                 done.push(step);
                 inverses.push(match twins {
                     Some(twins) => {
-                        Some(inverter.inverse(step, &twins, Some(&writer.rows(&inverter.wide, key, false).await?)))
+                        Some(inverter.inverse(step, &twins, Some(&writer.rows(wide, key, abridger, false).await?)))
                     }
                     None => None,
                 });
@@ -63,7 +65,7 @@ impl Writes<'_> {
         if done.is_empty() {
             return Ok(End::Done);
         }
-        let after = writer.rows(&inverter.wide, &keys, false).await?;
+        let after = writer.rows(wide, &keys, abridger, false).await?;
         let obstructed = |deed: &str| Ok(End::Obstructed(triggers::witnessed(table, deed)));
         let is_stored =
             |diff: &RowDiff| diff.source.is_none() || after.iter().any(|row| holds(row, diff, diff.source.as_deref()));
@@ -77,16 +79,16 @@ impl Writes<'_> {
             .map(|(step, known)| known.unwrap_or_else(|| inverter.inverse(step, &before, Some(&after))));
         let undo = inverses.collect::<Result<Vec<_>>>()?.concat();
         if is_rehearsed {
-            match writer.rehearse(&undo, &inverter.wide, &keys).await? {
-                None => {
-                    return obstructed(
-                        "write other rows, as a trial showed (which is rolled back, except in a MyISAM table)",
-                    );
-                }
-                Some(restored) if sorted(&restored) != sorted(&before) => {
-                    return obstructed("change what an undo writes");
-                }
-                Some(_) => {}
+            writer.begin_rehearsal().await?;
+            run(&mut *writer, &undo).await?;
+            let restored = writer.rows(wide, &keys, abridger, false).await?;
+            if !writer.end_rehearsal(wide).await? {
+                return obstructed(
+                    "write other rows, as a trial showed (which is rolled back, except in a MyISAM table)",
+                );
+            }
+            if sorted(&restored) != sorted(&before) {
+                return obstructed("change what an undo writes");
             }
         }
         if !is_trial {
@@ -100,10 +102,9 @@ impl Writes<'_> {
     /// For a table in which each statement takes effect at once.
     pub async fn one_by_one(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
         let session = self.session.clone();
-        let dialect = session.link.target.dialect();
-        let inverter = Inverter::new(&plan.target, dialect);
+        let (dialect, inverter) = (session.speller.dialect, Inverter::new(&plan.target, &session.speller));
         let before = match steps.iter().any(|step| dialect.undo(&plan.target, step).is_none()) {
-            true => session.replayer.reader.rows(&inverter.wide, &keys(steps)).await?,
+            true => stored(&session, plan, &inverter, steps).await?,
             false => Vec::new(),
         };
         let mut writer = session.link.target.writer(self.unlogged).await?;
@@ -113,21 +114,21 @@ impl Writes<'_> {
             let inverse = match inverter.has_twins(&step, &before) {
                 true => inverter.inverse(
                     &step,
-                    &session.replayer.reader.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?,
+                    &stored(&session, plan, &inverter, std::slice::from_ref(&step)).await?,
                     None,
                 ),
                 false => inverter.inverse(&step, &before, None),
             };
+            let statements = session.speller.statements(&plan.target, &step)?;
             (self.undo)(Some(inverse?))?;
-            match writer.run(&dialect.statements(&plan.target, &step)).await {
+            match run(&mut *writer, &statements).await {
                 // The row may hold just what the step would have written, and its undo would then do harm.
                 Ok(0) => (self.undo)(None)?,
                 Ok(_) => {
                     self.count(&step);
                     // A rounded value is not what the undo above looks for.
                     if may_round && step.diff().source.is_some() {
-                        let after =
-                            session.replayer.reader.rows(&inverter.wide, &keys(std::slice::from_ref(&step))).await?;
+                        let after = stored(&session, plan, &inverter, std::slice::from_ref(&step)).await?;
                         if !after.iter().any(|row| holds(row, step.diff(), step.diff().source.as_deref())) {
                             (self.undo)(Some(inverter.inverse(&step, &before, Some(&after))?))?;
                         }
@@ -149,8 +150,8 @@ impl Writes<'_> {
     /// As few rows at a time as can be, since the application waits for their locks.
     pub async fn through_source(&mut self, relay: &dyn Relay, plan: &Plan, steps: &[Step]) -> Result<()> {
         let session = self.session.clone();
-        let inverter = Inverter::new(&plan.target, session.link.target.dialect());
-        let before = session.replayer.reader.rows(&inverter.wide, &keys(steps)).await?;
+        let inverter = Inverter::new(&plan.target, &session.speller);
+        let before = stored(&session, plan, &inverter, steps).await?;
         for steps in inseparable(steps) {
             let inverses = steps.iter().rev().map(|step| inverter.inverse(&as_sent(step), &before, None));
             (self.undo)(Some(inverses.collect::<Result<Vec<_>>>()?.concat()))?;
@@ -163,6 +164,16 @@ impl Writes<'_> {
         }
         Ok(())
     }
+}
+
+/// With no key, a row's values are all in its key, and so whole.
+fn abridger(session: &Session, plan: &Plan) -> Option<Abridger> {
+    large::for_repair(session).filter(|_| !plan.keyless())
+}
+
+/// The steps' rows on the target, outside any transaction that writes.
+async fn stored(session: &Session, plan: &Plan, inverter: &Inverter<'_>, steps: &[Step]) -> Result<Vec<Row>> {
+    session.replayer.reader.rows(&inverter.wide, &keys(steps), abridger(session, plan).as_ref()).await
 }
 
 /// A replica keeps no lifted row: it deletes one, and inserts the source's.

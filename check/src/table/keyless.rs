@@ -219,8 +219,8 @@ async fn restless(sweep: &Sweep, suspects: &Spool<Suspect>) -> Result<HashSet<Ke
     }
     let read = async || {
         Result::<_>::Ok([
-            session.replayer.reader.rows(&plan.target, &keys).await?,
-            session.agent.reader.rows(&plan.source, &keys).await?,
+            session.replayer.reader.rows(&plan.target, &keys, None).await?,
+            session.agent.reader.rows(&plan.source, &keys, None).await?,
         ])
     };
     let before = read().await?;

@@ -176,10 +176,19 @@ impl Snapshot for Reading {
         rows.filter(|(key, _)| keys.is_none_or(|keys| keys.contains(key))).try_for_each(|(key, hash)| sink(key, hash))
     }
 
-    async fn rows(&mut self, _: &View, keys: &[Key]) -> Result<Vec<proto::Row>> {
+    async fn rows(
+        &mut self,
+        view: &View,
+        keys: &[Key],
+        abridger: Option<&engines::Abridger>,
+    ) -> Result<Vec<proto::Row>> {
         self.line.call(6).await?;
         let kind = self.line.world().keys;
-        let rows = self.rows.values().filter(|row| keys.contains(&key(kind, row)));
-        Ok(rows.map(|row| proto::Row { values: values(kind, row), in_filter: true, version: None }).collect())
+        let read = |row| {
+            let mut values = values(kind, row);
+            abridger.map(|abridger| abridger.row(view, &mut values)).transpose()?;
+            Ok(proto::Row { values, in_filter: true, version: None })
+        };
+        self.rows.values().filter(|row| keys.contains(&key(kind, row))).map(read).collect()
     }
 }

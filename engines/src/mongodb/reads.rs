@@ -146,7 +146,8 @@ impl Snapshot for Reads {
         }
     }
 
-    async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
+    /// A document is shown by its fields, and so stays whole.
+    async fn rows(&mut self, view: &View, keys: &[Key], _: Option<&crate::Abridger>) -> Result<Vec<Row>> {
         if view.keyless {
             let (wanted, mut rows) = (keys.iter().collect::<HashSet<_>>(), Vec::new());
             let keep = |document: &RawDocument| {

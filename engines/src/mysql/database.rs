@@ -30,6 +30,10 @@ impl Database for Server {
         (!self.connector.is_split()).then_some(self)
     }
 
+    fn staging(&self) -> Option<&'static dyn crate::Staging> {
+        Some(&super::large::Variables)
+    }
+
     fn round_trip(&self) -> Duration {
         self.connector.round_trip.get()
     }

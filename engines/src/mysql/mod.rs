@@ -17,6 +17,7 @@ mod group;
 mod gtid;
 mod inventory;
 mod json_literal;
+mod large;
 mod lead;
 mod ledger;
 mod pool;

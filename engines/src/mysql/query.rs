@@ -122,22 +122,6 @@ pub fn is_null(codec: &Codec) -> String {
     }
 }
 
-/// `selects`, with NULL for the values of over `longest` bytes, and then their digests. See `sql::abridge`.
-pub fn abridged_selects(view: &View, codecs: &[Codec], longest: usize) -> String {
-    let (mut selects, mut digests) = (Vec::new(), vec!["NULL".to_owned()]);
-    for (field, codec) in codecs.iter().enumerate() {
-        let (name, select) = (&codec.name, codec.whole(codec.select()));
-        if field < view.key_len || !codec.has_digest_at_server() {
-            selects.push(select);
-            continue;
-        }
-        let is_large = format!("LENGTH({name}) > {longest}");
-        selects.push(format!("IF({is_large}, NULL, {select})"));
-        digests.push(format!("IF({is_large}, CONCAT_WS(' ', {field}, LENGTH({name}), SHA2({name}, 256)), NULL)"));
-    }
-    format!("{}, CONCAT_WS(',', {})", list(selects), list(digests))
-}
-
 pub fn selects(codecs: &[Codec]) -> String {
     list(codecs.iter().map(|codec| codec.whole(codec.select())))
 }

@@ -11,9 +11,9 @@ use proto::{Checksum, ErrorKind, HashAt, Key, Result, Row, RowHasher, Span, Valu
 use super::column::{self, Codec};
 use super::digest;
 use super::pool::{Pool, Session};
-use super::{query, quote};
+use super::{large, query, quote};
 use crate::sql::{After, Limit, abridge, batches, exactly};
-use crate::{HashSink, Snapshot};
+use crate::{Abridger, HashSink, Parcel, Snapshot};
 
 /// Under the smallest usual `max_allowed_packet`.
 const BYTES_PER_QUERY: usize = 300_000;
@@ -79,28 +79,14 @@ impl MySqlSnapshot {
         Ok(())
     }
 
-    async fn rows_within(&mut self, view: &View, keys: &[Key], longest: Option<usize>) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        for batch in batches(keys) {
-            let first = rows.len();
-            self.rows_where((view, longest), batch, query::among(view, batch), &mut rows).await?;
-            let found: HashSet<&[Value]> = rows[first..].iter().map(|row| &row.values[..view.key_len]).collect();
-            let missed: Vec<Key> = batch.iter().filter(|key| !found.contains(&key.0[..])).cloned().collect();
-            if let Some(condition) = query::among_second_codes(view, &missed) {
-                self.rows_where((view, longest), &missed, condition, &mut rows).await?;
-            }
-        }
-        Ok(rows)
-    }
-
     async fn rows_where(
         &mut self,
-        (view, longest): (&View, Option<usize>),
+        (view, abridger): (&View, Option<&Abridger>),
         keys: &[Key],
         condition: String,
         rows: &mut Vec<Row>,
     ) -> Result<()> {
-        let (rest, mut keep) = by_keys((view, longest), keys, condition, rows);
+        let (rest, mut keep) = by_keys((view, abridger), keys, condition, rows);
         self.select(view, &[rest], Limit::of_rows(view), &mut |_, cells| keep(cells)).await
     }
 
@@ -164,12 +150,23 @@ impl Snapshot for MySqlSnapshot {
         Ok(())
     }
 
-    async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
-        self.rows_within(view, keys, None).await
-    }
-
-    async fn abridged_rows(&mut self, view: &View, keys: &[Key], longest: usize) -> Result<Vec<Row>> {
-        self.rows_within(view, keys, Some(longest)).await
+    async fn rows(&mut self, view: &View, keys: &[Key], abridger: Option<&Abridger>) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for batch in batches(keys) {
+            let first = rows.len();
+            self.rows_where((view, abridger), batch, query::among(view, batch), &mut rows).await?;
+            let found: HashSet<&[Value]> = rows[first..].iter().map(|row| &row.values[..view.key_len]).collect();
+            let missed: Vec<Key> = batch.iter().filter(|key| !found.contains(&key.0[..])).cloned().collect();
+            if let Some(condition) = query::among_second_codes(view, &missed) {
+                self.rows_where((view, abridger), &missed, condition, &mut rows).await?;
+            }
+        }
+        while let Some((key, field, parcel)) = abridger.and_then(|abridger| abridger.next_parcel(view, &rows)) {
+            let rest = large::pieces(view, &key, field, &parcel.digest);
+            self.select(view, &[rest], Limit::Silence, &mut |_, cells| put(&parcel, cells)).await?;
+            parcel.seal()?;
+        }
+        Ok(rows)
     }
 
     async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
@@ -188,7 +185,7 @@ impl Snapshot for MySqlSnapshot {
 
 /// What follows SELECT in a query for these keys' rows, which meet `condition`, and a function that adds each row of its answer to `rows`.
 pub fn by_keys<'a>(
-    (view, longest): (&'a View, Option<usize>),
+    (view, abridger): (&'a View, Option<&'a Abridger>),
     keys: &'a [Key],
     condition: String,
     rows: &'a mut Vec<Row>,
@@ -196,15 +193,15 @@ pub fn by_keys<'a>(
     let (codecs, wanted) = (Codec::all(view), keys.iter().map(|key| &key.0[..]).collect::<HashSet<_>>());
     let in_filter = query::filter(view).map_or_else(|| "1".into(), |filter| format!("{filter} IS TRUE"));
     let from = query::from(view, &Span::default(), [condition]);
-    let selects =
-        longest.map_or_else(|| query::selects(&codecs), |longest| query::abridged_selects(view, &codecs, longest));
+    let selects = abridger
+        .map_or_else(|| query::selects(&codecs), |abridger| large::abridged_selects(view, &codecs, abridger.longest));
     let rest = format!("{selects}, {in_filter} {from}");
     let keep = move |mut cells: Cells| {
         let in_filter = unsigned(&mut cells)? == 1;
-        let digests = longest.map(|longest| last_text(&mut cells).map(|digests| (digests, longest))).transpose()?;
+        let digests = abridger.map(|_| last_bytes(&mut cells)).transpose()?;
         let mut values = read(&codecs, cells);
-        if let Some((digests, longest)) = digests {
-            abridge(view, &mut values, &digests, longest)?;
+        if let Some((digests, abridger)) = digests.zip(abridger) {
+            abridge(view, &mut values, &String::from_utf8_lossy(&digests), abridger)?;
         }
         if wanted.contains(&values[..view.key_len]) {
             rows.push(Row { values, in_filter, version: None });
@@ -228,10 +225,15 @@ pub fn read(codecs: &[Codec], cells: Cells) -> Vec<Value> {
     codecs.iter().zip(cells.into_iter().flatten()).map(|(codec, cell)| codec.read(cell)).collect()
 }
 
-fn last_text(cells: &mut Cells) -> Result<String> {
+/// For a row of `large::pieces`.
+pub fn put(parcel: &Parcel<'_>, mut cells: Cells) -> Result<()> {
+    parcel.put(unsigned(&mut cells)?, &last_bytes(&mut cells)?)
+}
+
+fn last_bytes(cells: &mut Cells) -> Result<Vec<u8>> {
     match cells.pop().flatten() {
-        Some(Cell::Bytes(bytes)) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-        _ => Err(ErrorKind::Query.because("the server gave no SHA-256 of a large value")),
+        Some(Cell::Bytes(bytes)) => Ok(bytes),
+        _ => Err(ErrorKind::Query.because("the server gave NULL for a large value's SHA-256, or for a piece of it")),
     }
 }
 

@@ -17,15 +17,6 @@ use async_trait::async_trait;
 use proto::{Catalog, Key, Provisions, Result, RowHasher, Span, TableName, Tally, Value, View};
 use tokio_postgres::SimpleQueryRow;
 
-/// The figures for `--max-load`. MySQL's names are here so that one limit serves both sides of a migration.
-const LOADS: [(&str, &str); 5] = [
-    ("active", "state = 'active'"),
-    ("threads_running", "state = 'active'"),
-    ("connections", "TRUE"),
-    ("threads_connected", "TRUE"),
-    ("waiting", "pid IN (SELECT pid FROM pg_locks WHERE NOT granted)"),
-];
-
 #[async_trait]
 impl Database for Server {
     fn identity(&self) -> &Identity {
@@ -42,6 +33,10 @@ impl Database for Server {
 
     fn small_reads(&self) -> Option<&dyn SmallReads> {
         Some(self)
+    }
+
+    fn staging(&self) -> Option<&'static dyn crate::Staging> {
+        (self.version() >= 11).then_some(&super::large::LocalSettings)
     }
 
     fn round_trip(&self) -> Duration {
@@ -86,21 +81,7 @@ impl Database for Server {
     }
 
     async fn load(&self, name: &str) -> Result<f64> {
-        let Some((_, condition)) = LOADS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            return Err(self
-                .address()
-                .refusal(format!("--max-load names `{name}`. Use active, connections or waiting")));
-        };
-        let sql = format!(
-            "SELECT count(CASE WHEN {condition} THEN 1 END), count(CASE WHEN query = '<insufficient privilege>' THEN 1 END) \
-             FROM pg_stat_activity WHERE datid IS NOT NULL AND pid <> pg_backend_pid()"
-        );
-        match self.pool.row(&sql).await? {
-            [count, hidden] if hidden == "0" || !condition.contains("state") => Ok(count.parse().unwrap_or(0.0)),
-            _ => {
-                Err(self.address().refusal("--max-load cannot see other sessions. Grant the account pg_read_all_stats"))
-            }
-        }
+        super::load::read(self, name).await
     }
 
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {

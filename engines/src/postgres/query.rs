@@ -1,8 +1,8 @@
 //! The SQL that reads a view. It keeps to what PostgreSQL 9.2 had, and so openGauss has.
 
-use proto::{Key, Kind, Span, Table, Value, View};
+use proto::{Key, Span, Table, Value, View};
 
-use super::column::{Base, Codec};
+use super::column::Codec;
 use super::literal::{self, Place};
 use super::quote;
 use crate::sql::list;
@@ -91,31 +91,6 @@ pub fn has_key(codecs: &[Codec], key: &Key) -> String {
 
 pub fn selects(codecs: &[Codec]) -> String {
     list(codecs.iter().map(Codec::fetch))
-}
-
-/// `selects`, with NULL for large values, and SQL for their digests. See `sql::abridge`. It needs PostgreSQL 11.
-pub fn abridged_selects(view: &View, codecs: &[Codec], longest: usize) -> (String, String) {
-    let (mut selects, mut digests) = (Vec::new(), Vec::new());
-    for (field, codec) in codecs.iter().enumerate() {
-        let name = &codec.name;
-        // The stored length is known without a read. No encoding takes over twice the bytes of UTF-8.
-        let (bytes, longest) = match (codec.column.base.as_str(), codec.field.kind) {
-            ("bytea", Kind::Bytes) if field >= view.key_len => (name.clone(), longest),
-            ("text" | "varchar", Kind::Text | Kind::Bytes) if field >= view.key_len && codec.base == Base::Text => {
-                (format!("convert_to({name}, 'UTF8')"), 2 * longest)
-            }
-            _ => {
-                selects.push(codec.fetch());
-                continue;
-            }
-        };
-        let if_large = format!("CASE WHEN octet_length({name}) > {longest} THEN");
-        selects.push(format!("{if_large} NULL ELSE {} END", codec.fetch()));
-        digests.push(format!(
-            "{if_large} concat_ws(' ', {field}, octet_length({bytes}), encode(sha256({bytes}), 'hex')) END"
-        ));
-    }
-    (list(selects), format!("array_to_string(ARRAY[{}]::text[], ',')", list(digests)))
 }
 
 /// Qualified, so that no select expression is taken for the column.

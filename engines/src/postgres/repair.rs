@@ -5,7 +5,7 @@ use proto::{Advance, DiffKind, RowDiff, Span, Step, Value, View};
 use super::column::Codec;
 use super::connector::PRINTING;
 use super::quote::{self, ident};
-use super::{guard, literal, query};
+use super::{guard, large, literal, query};
 use crate::sql::{self, list};
 use crate::{Dialect, End, Frame, ScriptTarget};
 
@@ -87,7 +87,10 @@ impl Mending<'_> {
         let values = self.codecs.iter().zip(self.diff.source.iter().flatten()).enumerate();
         values
             .filter(|(at, (codec, _))| !codec.column.generated && (self.diff.target.is_none() || changed.contains(at)))
-            .map(|(_, (codec, value))| (codec.name.clone(), literal::stored(codec, value)))
+            .map(|(at, (codec, value))| match value {
+                Value::Digest(digest) => (codec.name.clone(), large::staged(codec, at, digest)),
+                _ => (codec.name.clone(), literal::stored(codec, value)),
+            })
             .collect()
     }
 
@@ -95,7 +98,10 @@ impl Mending<'_> {
     fn holds(&self, values: &[Value]) -> String {
         let fields = self.codecs.iter().zip(values).enumerate().filter(|(at, _)| !self.diff.moving.contains(at));
         let key = (!self.view.keyless).then(|| query::has_key(&self.codecs, &self.diff.key));
-        let exact = fields.map(|(_, (codec, value))| literal::holds(codec, value));
+        let exact = fields.map(|(_, (codec, value))| match value {
+            Value::Digest(digest) => large::holds(codec, digest),
+            _ => literal::holds(codec, value),
+        });
         let exact = exact.filter(|test| key.as_ref().is_none_or(|key| !key.split(" AND ").any(|part| part == test)));
         key.iter().cloned().chain(exact).collect::<Vec<_>>().join(" AND ")
     }

@@ -13,9 +13,9 @@ use super::column::{Codec, is_true};
 use super::connector::USERS_PATH;
 use super::heap::Heap;
 use super::pool::{Each, Pool, Session};
-use super::{digest, query, quote};
+use super::{digest, large, query, quote};
 use crate::sql::{self, Limit};
-use crate::{HashSink, Snapshot};
+use crate::{Abridger, HashSink, Snapshot};
 
 pub const NO_INDEX: &str = "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off; \
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = on; ";
@@ -23,13 +23,11 @@ const INDEX_ORDER: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort
 const FROM_HEAP: &str = "SET LOCAL enable_indexonlyscan = off; ";
 
 /// What a read by keys gives besides the values.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Extras {
     /// Some of openGauss's kinds of table may lack `xmin`.
-    has_xmin: bool,
-    has_sha256: bool,
-    /// A longer value comes as its digest.
-    longest: Option<usize>,
+    pub has_xmin: bool,
+    pub has_sha256: bool,
 }
 
 pub struct PostgresSnapshot {
@@ -48,7 +46,7 @@ impl PostgresSnapshot {
         Ok(Self {
             session,
             timeout: pool.connector.manners.query_timeout,
-            extras: Extras { has_xmin: version >= 10, has_sha256: version >= 11, longest: None },
+            extras: Extras { has_xmin: version >= 10, has_sha256: version >= 11 },
             is_pooled: pool.connector.known().is_pooled,
             has_page_ranges: version >= 14,
         })
@@ -116,15 +114,6 @@ impl PostgresSnapshot {
         Ok(total)
     }
 
-    async fn rows_within(&mut self, view: &View, keys: &[Key], longest: Option<usize>) -> Result<Vec<Row>> {
-        let (mut rows, extras) = (Vec::new(), Extras { longest, ..self.extras });
-        for batch in sql::batches(keys) {
-            let (select, mut keep) = by_keys(view, batch, extras, &mut rows);
-            self.select(view, &select, Limit::of_rows(view), &mut keep).await?;
-        }
-        Ok(rows)
-    }
-
     async fn hash_rows(&mut self, view: &View, span: &Span, batch: Option<&[Key]>, sink: HashSink<'_>) -> Result<()> {
         let (keys, codecs, mut hasher) = (Codec::keys(view), Codec::all(view), RowHasher::default());
         let at_server = view.hashing.at == HashAt::Server;
@@ -180,12 +169,18 @@ impl Snapshot for PostgresSnapshot {
         Ok(())
     }
 
-    async fn rows(&mut self, view: &View, keys: &[Key]) -> Result<Vec<Row>> {
-        self.rows_within(view, keys, None).await
-    }
-
-    async fn abridged_rows(&mut self, view: &View, keys: &[Key], longest: usize) -> Result<Vec<Row>> {
-        self.rows_within(view, keys, Some(longest)).await
+    async fn rows(&mut self, view: &View, keys: &[Key], abridger: Option<&Abridger>) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for batch in sql::batches(keys) {
+            let (select, mut keep) = by_keys((view, abridger), batch, self.extras, &mut rows);
+            self.select(view, &select, Limit::of_rows(view), &mut keep).await?;
+        }
+        while let Some((key, field, parcel)) = abridger.and_then(|abridger| abridger.next_parcel(view, &rows)) {
+            let select = large::pieces(view, &key, field, &parcel.digest);
+            self.select(view, &select, Limit::Silence, &mut |_, row| large::put(&parcel, row)).await?;
+            parcel.seal()?;
+        }
+        Ok(rows)
     }
 
     async fn count(&mut self, view: &View, spans: Option<&[Span]>) -> Result<Option<u64>> {
@@ -230,7 +225,7 @@ fn for_spans<'a>(view: &'a View, spans: &[Span]) -> Cow<'a, View> {
 
 /// A query for these keys' rows, and a function that adds each row of its answer to `rows`.
 pub fn by_keys<'a>(
-    view: &'a View,
+    (view, abridger): (&'a View, Option<&'a Abridger>),
     keys: &'a [Key],
     extras: Extras,
     rows: &'a mut Vec<Row>,
@@ -239,15 +234,15 @@ pub fn by_keys<'a>(
     let in_filter = sql::filter(view).map_or_else(|| "TRUE".into(), |filter| format!("{filter} IS TRUE"));
     let from = query::from(view, &Span::default(), [query::among(view, keys)]);
     let version = if extras.has_xmin && view.table.query.is_none() { "xmin" } else { "NULL" };
-    let (selects, digests) = match extras.longest.filter(|_| extras.has_sha256) {
-        Some(longest) => query::abridged_selects(view, &codecs, longest),
+    let (selects, digests) = match abridger.filter(|_| extras.has_sha256) {
+        Some(abridger) => large::abridged_selects(view, &codecs, abridger.longest),
         None => (query::selects(&codecs), "NULL".into()),
     };
     let select = format!("SELECT {selects}, {in_filter}, {version}, {digests} {from}");
     let keep = move |_, row: &SimpleQueryRow| {
         let mut values = read(&codecs, row)?;
-        if let Some(longest) = extras.longest {
-            sql::abridge(view, &mut values, cell(row, codecs.len() + 2)?.unwrap_or_default(), longest)?;
+        if let Some(abridger) = abridger {
+            sql::abridge(view, &mut values, cell(row, codecs.len() + 2)?.unwrap_or_default(), abridger)?;
         }
         if wanted.contains(&values[..view.key_len]) {
             let version = cell(row, codecs.len() + 1)?.and_then(|xmin| xmin.parse().ok());

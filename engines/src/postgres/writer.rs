@@ -5,10 +5,10 @@ use proto::{Key, Result, Row, View};
 
 use super::connector::USERS_PATH;
 use super::pool::Session;
-use super::quote;
 use super::snapshot::{Extras, by_keys};
-use crate::Writer;
+use super::{large, quote};
 use crate::sql::{Limit, batches};
+use crate::{Abridger, Writer};
 
 pub struct PostgresWriter {
     session: Session,
@@ -51,27 +51,33 @@ impl Writer for PostgresWriter {
         self.session.commit().await
     }
 
-    async fn rows(&mut self, view: &View, keys: &[Key], lock: bool) -> Result<Vec<Row>> {
+    async fn rows(&mut self, view: &View, keys: &[Key], abridger: Option<&Abridger>, lock: bool) -> Result<Vec<Row>> {
         // Only a rehearsal locks, and it does so before its first write.
         if lock && self.earlier.is_none() {
             self.earlier = Some(self.writes_outside(view).await?);
         }
-        let mut rows = Vec::new();
+        // A repair abridges only where the target has `Database::staging`.
+        let (mut rows, extras) = (Vec::new(), Extras { has_xmin: false, has_sha256: true });
         for batch in batches(keys) {
-            let (select, mut keep) = by_keys(view, batch, Extras::default(), &mut rows);
+            let (select, mut keep) = by_keys((view, abridger), batch, extras, &mut rows);
             let sql = format!("{select}{}", if lock { " FOR UPDATE" } else { "" });
             self.session.stream(&sql, Limit::of_rows(view), &mut keep).await?;
+        }
+        while let Some((key, field, parcel)) = abridger.and_then(|abridger| abridger.next_parcel(view, &rows)) {
+            let select = large::pieces(view, &key, field, &parcel.digest);
+            self.session.stream(&select, Limit::Silence, &mut |_, row| large::put(&parcel, row)).await?;
+            parcel.seal()?;
         }
         Ok(rows)
     }
 
-    async fn rehearse(&mut self, statements: &[String], view: &View, keys: &[Key]) -> Result<Option<Vec<Row>>> {
-        // A deferred trigger would otherwise fire unseen, at the commit.
-        self.session
-            .run(&format!("SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT rowproof; {}", statements.join("; ")))
-            .await?;
-        let rows = self.rows(view, keys, false).await?;
+    /// A deferred trigger would otherwise fire unseen, at the commit.
+    async fn begin_rehearsal(&mut self) -> Result<()> {
+        self.session.run("SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT rowproof").await.map(drop)
+    }
+
+    async fn end_rehearsal(&mut self, view: &View) -> Result<bool> {
         self.session.run("ROLLBACK TO SAVEPOINT rowproof").await?;
-        Ok((Some(self.writes_outside(view).await?) == self.earlier).then_some(rows))
+        Ok(Some(self.writes_outside(view).await?) == self.earlier)
     }
 }

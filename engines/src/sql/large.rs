@@ -2,9 +2,11 @@
 
 use proto::{ErrorKind, Result, Value, ValueDigest, View};
 
+use crate::Abridger;
+
 /// `digests` has the field, the length and the SHA-256 of each that the server kept back, as `2 5000000 9f86…,3 …`.
-/// It must have kept back only what `View::abridge` would replace, to which the others are left.
-pub fn abridge(view: &View, values: &mut [Value], digests: &str, longest: usize) -> Result<()> {
+/// It must have kept back only what the abridger would replace, to which the others are left.
+pub fn abridge(view: &View, values: &mut [Value], digests: &str, abridger: &Abridger) -> Result<()> {
     for entry in digests.split_terminator(',') {
         let found = parse(entry).and_then(|(field, digest)| Some((values.get_mut(field)?, digest)));
         // Both sides' NULLs would otherwise pass for equal.
@@ -12,8 +14,7 @@ pub fn abridge(view: &View, values: &mut [Value], digests: &str, longest: usize)
             found.ok_or_else(|| ErrorKind::Query.because("the server gave no SHA-256 of a large value"))?;
         *value = Value::Digest(Box::new(digest));
     }
-    values.iter_mut().enumerate().for_each(|(field, value)| view.abridge(field, value, longest));
-    Ok(())
+    abridger.row(view, values)
 }
 
 fn parse(entry: &str) -> Option<(usize, ValueDigest)> {

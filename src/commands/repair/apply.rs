@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use check::repair::{Footing, Mender, advances, by_hand, warnings};
+use check::repair::{Footing, Mender, Statement, advances, by_hand, warnings};
 use check::{Journal, Preflight, Spool, TableResult};
 use engines::Relay;
 use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict};
@@ -124,9 +124,9 @@ async fn mend(
     let path = undo_path(options, store, audience, &session.settings.run);
     let mut undo = UndoScript::create(&path, audience, &format!("the repair of rowproof run {}", run.report.run))?;
     tracing::info!(path = %path.display(), "writing the undo script");
-    let mut keep = |statements: Option<Vec<String>>| {
+    let mut keep = |statements: Option<Vec<Statement>>| {
         let kept = match statements {
-            Some(statements) => undo.add(statements),
+            Some(statements) => undo.add(&statements),
             None => undo.retract(),
         };
         kept.map_err(|error| ErrorKind::Storage.because(format!("cannot write {}: {error}", path.display())))

@@ -1,7 +1,7 @@
 //! `rowproof repair`, which prints a script and writes to no server.
 
 use anyhow::{Context, Result, bail};
-use check::repair::Footing;
+use check::repair::{Footing, Speller};
 use check::{FenceChoice, Preflight, Scope, Spool};
 
 use super::fresh::{Fresh, NO_PASSWORD, Tables, admit_servers, audience, connect, find_again, tables};
@@ -35,7 +35,7 @@ pub async fn run(mut options: Options, store: &Store, run: &Run) -> Result<u8> {
     let audience = audience(&options, &preflight.settings, &preflight.link)?;
     let Fresh { session, survey, found } = find_again(preflight, &tables).await?;
     session.close().await;
-    let (mut script, no_rows) = (create(&options, audience, run)?, Spool::default());
+    let (mut script, no_rows) = (create(&options, audience, session.speller.clone(), run)?, Spool::default());
     found.iter().try_for_each(|(result, diffs)| script.table(Found::of(result, diffs)))?;
     survey.objects.iter().try_for_each(|object| script.table(Found::of(object, &no_rows)))?;
     Ok(status(&script))
@@ -65,7 +65,8 @@ fn from_store(options: &Options, run: &Run, tables: &Tables, footing: Option<Foo
     let footing =
         footing.unwrap_or_else(|| Footing::unknown(run.target_replicates, dialect.script_target(target.instance())));
     let unlogged = footing.admit(options.repairs_logged()?, options.fence()?)?;
-    let mut script = create(options, Audience::new(dialect, [source, target], &footing, unlogged), run)?;
+    let audience = Audience::new(dialect, [source, target], &footing, unlogged);
+    let mut script = create(options, audience, Speller::plain(dialect), run)?;
     if !is_proved {
         script.warn(UNPROVED)?;
     }
@@ -85,8 +86,8 @@ fn from_store(options: &Options, run: &Run, tables: &Tables, footing: Option<Foo
     Ok(status(&script))
 }
 
-fn create(options: &Options, audience: Audience, run: &Run) -> Result<Script> {
-    Script::create(options.text("repair-sql").or(options.text("output")), audience, &run.report.run)
+fn create(options: &Options, audience: Audience, speller: Speller, run: &Run) -> Result<Script> {
+    Script::create(options.text("repair-sql").or(options.text("output")), audience, speller, &run.report.run)
 }
 
 fn status(script: &Script) -> u8 {

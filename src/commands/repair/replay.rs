@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result, anyhow, bail};
 use check::Preflight;
+use check::repair::Statement;
 use engines::Link;
 
 use super::fresh::{audience, undo_path};
@@ -70,7 +71,7 @@ async fn apply(
 ) -> Result<u64> {
     let (mut writer, mut changed) = (link.target.writer(audience.unlogged).await?, 0);
     for (statement, inverse) in statements {
-        undo.add(vec![inverse.clone()])?;
+        undo.add(&[Statement::Text(inverse.clone())])?;
         match writer.run(std::slice::from_ref(statement)).await? {
             0 => undo.retract()?,
             _ => changed += 1,

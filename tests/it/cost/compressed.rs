@@ -8,12 +8,6 @@ use crate::watch::rig::Running;
 
 const PASSWORD: &str = "a password that is longer than a nonce";
 
-fn peak_megabytes(watch: &Running<'_>) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", watch.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1000
-}
-
 #[tokio::test]
 async fn a_huge_one_is_streamed_past_and_its_last_change_is_heard() {
     let pair = Pair::replicated(Flavor::MySql84).await;
@@ -46,7 +40,8 @@ async fn a_huge_one_is_streamed_past_and_its_last_change_is_heard() {
         pair.source.run(&format!("{begin}; {inserts} SET binlog_row_image = MINIMAL; {last}; COMMIT")).await;
         pair.sync().await;
         watch.fails_on("shop.t").await;
-        assert!(peak_megabytes(&watch) < 150, "{parameters}: {} MB", peak_megabytes(&watch));
+        let peak = super::peak_megabytes(&watch.pid()).unwrap();
+        assert!(peak < 150, "{parameters}: {peak} MB");
         pair.source
             .run("UPDATE shop.t SET n = 77, note = 'b' WHERE id = 2; UPDATE shop.t SET n = 0 WHERE id = 2")
             .await;

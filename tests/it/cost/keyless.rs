@@ -32,6 +32,29 @@ async fn each_row_is_read_once_and_damage_at_each_end_of_a_piece_is_found() {
 }
 
 #[tokio::test]
+async fn partitions_and_a_filter_are_read_in_pieces_too() {
+    let (source, target) =
+        tokio::join!(Postgres::start(Version::V18, &["log_statement=all"]), Postgres::start(Version::V18, &[]));
+    let part = |name: &str, bounds: &str| format!("CREATE TABLE {name} PARTITION OF t {bounds} WITH (fillfactor = 10)");
+    let table = format!(
+        "CREATE TABLE t (n int, pad text) PARTITION BY RANGE (n); {}; {}; {}",
+        part("low", "FOR VALUES FROM (0) TO (5000)"),
+        part("high", "DEFAULT"),
+        TABLE.split_once(';').unwrap().1
+    );
+    tokio::join!(source.run(&table), target.run(&table));
+    source.run("CREATE ROLE reader LOGIN PASSWORD 'p'; GRANT SELECT ON t TO reader").await;
+    let rowproof = Rowproof::between(source.url_as("reader", "p"), target.url());
+    assert_eq!(rowproof.check(&AT_REST).await.exits(0).table("public.t")["source_rows"], 20_000);
+    assert_eq!(source.log().matches("WHERE ctid").count(), 3);
+    target.run("DELETE FROM t WHERE n IN (0, 4095, 4096, 4999, 5000, 9095, 9096, 13191, 13192, 19999)").await;
+    assert_eq!(rowproof.check(&AT_REST).await.exits(1).counts("public.t"), [10, 0, 0]);
+    let even = rowproof.check(&[&AT_REST[..], &["--where=public.t=n % 2 = 0"]].concat()).await.exits(1);
+    assert_eq!((even.counts("public.t"), &even.table("public.t")["source_rows"]), ([5, 0, 0], &10_000.into()));
+    assert!(source.log().lines().any(|line| line.contains("WHERE ctid") && line.contains("n % 2")));
+}
+
+#[tokio::test]
 async fn a_rewrite_between_two_pieces_starts_the_reading_again() {
     let (source, _target, rowproof) = logged().await;
     // So the pieces do not all pass before the rewrite asks for its lock.

@@ -4,6 +4,7 @@ use testkit::{Flavor, Pair, eventually};
 
 use super::shop;
 use crate::builtin::rig::{TABLE, status};
+use crate::postgres::rig::{between, streaming};
 use crate::support::{Outcome, Rowproof};
 use crate::watch::rig::Running;
 
@@ -69,4 +70,23 @@ async fn the_rate_of_a_counter_pauses_it() {
     let watch = tokio::select! { watch = paused => watch, never = traffic => never };
     watch.passes().await;
     rowproof.check(&["--max-load", "No_such/s=1"]).await.refuses(&["No_such"]);
+}
+
+#[tokio::test]
+async fn on_postgres_too() {
+    let (primary, standby) = streaming("CREATE TABLE t (id int PRIMARY KEY)", &[]).await;
+    let rowproof = between(&primary, &standby);
+    let traffic = async {
+        loop {
+            primary.run("SELECT pg_logical_emit_message(true, 'noise', repeat('a', 100000)), pg_sleep(0.02)").await;
+        }
+    };
+    let paused = async {
+        let watch =
+            Running::watch(&rowproof, &["--max-load=WAL_bytes/s=200000", "--max-load=xact_commit/s=99999"]).await;
+        assert!(watch.logs("paused").await["message"].as_str().unwrap().contains("WAL_bytes/s is"));
+        watch
+    };
+    tokio::select! { watch = paused => watch, never = traffic => never }.passes().await;
+    rowproof.check(&["--max-load", "Bytes_sent/s=1"]).await.refuses(&["Bytes_sent", "wal_bytes"]);
 }

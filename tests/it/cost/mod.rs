@@ -5,6 +5,7 @@ mod distance;
 mod keyless;
 mod large;
 mod limits;
+mod pieces;
 mod small;
 
 use testkit::{Flavor, Pair};
@@ -24,4 +25,11 @@ async fn shop(flavor: Flavor, tables: u32, rows: u32) -> Pair {
     pair.source.run(&sql).await;
     pair.sync().await;
     pair
+}
+
+/// `None` once the process has ended.
+fn peak_megabytes(pid: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with("VmHWM"))?;
+    Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? / 1000)
 }

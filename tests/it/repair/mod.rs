@@ -6,6 +6,6 @@ mod postgres;
 mod publications;
 mod random;
 mod relay;
-mod rig;
+pub mod rig;
 mod topology;
 mod triggers;

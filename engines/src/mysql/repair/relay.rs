@@ -138,7 +138,7 @@ impl Relay for StatementRelay {
         let whole =
             View { fields: [&view.fields[..view.key_len], &view.stored_fields()].concat(), ..View::clone(view) };
         let keys: Vec<Key> = steps.iter().map(|step| step.diff().key.clone()).collect();
-        let rows = rows(&mut session, &whole, &keys, true).await?;
+        let rows = rows(&mut session, (&whole, None), &keys, true).await?;
         for step in steps {
             let key = &step.diff().key;
             let row = rows.iter().find(|row| row.values.starts_with(&key.0));

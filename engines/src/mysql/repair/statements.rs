@@ -3,8 +3,8 @@
 use proto::{DiffKind, Effect, Key, Kind, RowDiff, Step, Value, View};
 
 use crate::mysql::column::{Base, Codec};
-use crate::mysql::query;
 use crate::mysql::quote::{self, ident, list, stored};
+use crate::mysql::{large, query};
 
 /// READ COMMITTED takes no gap locks and lets go of rows that do not match, so the applier is not held up.
 pub const NO_GAP_LOCKS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
@@ -79,9 +79,19 @@ impl<'a> Mending<'a> {
     /// The source's value for each column that can be written.
     pub fn wanted(&self) -> impl Iterator<Item = (usize, &Codec, String)> {
         let values = self.codecs.iter().zip(self.diff.source.iter().flatten()).enumerate();
-        values
-            .filter(|(_, (codec, _))| !codec.column.generated)
-            .map(|(at, (codec, value))| (at, codec, stored(codec, value)))
+        values.filter(|(_, (codec, _))| !codec.column.generated).map(|(at, (codec, value))| match value {
+            Value::Digest(_) if codec.column.charset.is_some() => {
+                (at, codec, format!("CONVERT({} USING utf8mb4)", large::variable(at)))
+            }
+            Value::Digest(_) => (at, codec, large::variable(at)),
+            _ => (at, codec, stored(codec, value)),
+        })
+    }
+
+    /// A client may go on after a piece was refused, and the variable then holds something else.
+    fn and_is_staged(&self) -> String {
+        let digests = self.diff.wanted_digests(self.view).into_iter();
+        digests.map(|(at, digest)| format!(" AND {}", large::has_digest(&large::variable(at), digest))).collect()
     }
 
     pub fn has_key(&self) -> String {
@@ -96,6 +106,7 @@ impl<'a> Mending<'a> {
             let exact = |literal: String| format!("CAST({} AS BINARY) = {literal}", codec.utf8());
             Some(match value {
                 Value::Null => query::is_null(codec),
+                Value::Digest(digest) => large::has_digest(&codec.utf8(), digest),
                 _ if codec.field.kind == Kind::Uuid => {
                     query::has_key(std::slice::from_ref(codec), &Key(vec![value.clone()]))
                 }
@@ -137,7 +148,8 @@ impl<'a> Mending<'a> {
             self.wanted().map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
         let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", names.join(", "), values.join(", "));
         if !self.view.keyless {
-            let insert = format!("{insert} NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key());
+            let (has_key, staged) = (self.has_key(), self.and_is_staged());
+            let insert = format!("{insert} NOT EXISTS (SELECT 1 FROM {table} WHERE {has_key}){staged}");
             return [vec![insert], self.correction(&names, &values)].concat();
         }
         let copies = std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize);
@@ -156,7 +168,7 @@ impl<'a> Mending<'a> {
     fn update(&self) -> Option<String> {
         let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
         let sets = self.assignments(&changed)?;
-        Some(format!("UPDATE {} SET {sets} WHERE {} LIMIT 1", self.table, self.seen()))
+        Some(format!("UPDATE {} SET {sets} WHERE {}{} LIMIT 1", self.table, self.seen(), self.and_is_staged()))
     }
 
     /// What gives these fields the source's values and changes no other column. `None` if all are generated.
@@ -207,13 +219,13 @@ impl<'a> Mending<'a> {
         }
         let table = &self.table;
         let is_out = format!("@rowproof_{slot} AND NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key());
-        let insert = |values: &[String]| {
+        let insert = |values: &[String], staged: &str| {
             vec![format!(
-                "INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE {is_out}",
+                "INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE {is_out}{staged}",
                 names.join(", "),
                 values.join(", ")
             )]
         };
-        [insert(&new), self.correction(&names, &new), insert(&old)].concat()
+        [insert(&new, &self.and_is_staged()), self.correction(&names, &new), insert(&old, "")].concat()
     }
 }

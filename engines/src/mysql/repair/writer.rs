@@ -4,11 +4,12 @@ use async_trait::async_trait;
 use proto::{Key, Result, Row, View};
 
 use super::statements::{NO_GAP_LOCKS, SETTINGS};
-use crate::Writer;
+use crate::mysql::large;
 use crate::mysql::pool::Session;
 use crate::mysql::query::among;
-use crate::mysql::snapshot::by_keys;
+use crate::mysql::snapshot::{by_keys, put};
 use crate::sql::{Limit, batches};
+use crate::{Abridger, Writer};
 
 /// Parallel appliers that wait for their turn to commit can deadlock with a repair unseen, and the application must not
 /// queue behind one. So it gives way soon.
@@ -44,12 +45,23 @@ async fn writes(session: &mut Session) -> Result<u64> {
     Ok(session.records(sql).await?.iter().filter_map(|record| record.at(1).parse::<u64>().ok()).sum())
 }
 
-pub async fn rows(session: &mut Session, view: &View, keys: &[Key], lock: bool) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
+pub async fn rows(
+    session: &mut Session,
+    (view, abridger): (&View, Option<&Abridger>),
+    keys: &[Key],
+    lock: bool,
+) -> Result<Vec<Row>> {
+    let (mut rows, lock) = (Vec::new(), if lock { " FOR UPDATE" } else { "" });
     for batch in batches(keys) {
-        let (rest, mut keep) = by_keys((view, None), batch, among(view, batch), &mut rows);
-        let sql = format!("SELECT {rest}{}", if lock { " FOR UPDATE" } else { "" });
-        session.stream(&sql, Limit::of_rows(view), &mut |row| keep(row.unwrap_raw())).await?;
+        let (rest, mut keep) = by_keys((view, abridger), batch, among(view, batch), &mut rows);
+        session
+            .stream(&format!("SELECT {rest}{lock}"), Limit::of_rows(view), &mut |row| keep(row.unwrap_raw()))
+            .await?;
+    }
+    while let Some((key, field, parcel)) = abridger.and_then(|abridger| abridger.next_parcel(view, &rows)) {
+        let sql = format!("SELECT {}{lock}", large::pieces(view, &key, field, &parcel.digest));
+        session.stream(&sql, Limit::Silence, &mut |row| put(&parcel, row.unwrap_raw())).await?;
+        parcel.seal()?;
     }
     Ok(rows)
 }
@@ -71,15 +83,16 @@ impl Writer for MySqlWriter {
         self.session.run("COMMIT").await.map(drop)
     }
 
-    async fn rows(&mut self, view: &View, keys: &[Key], lock: bool) -> Result<Vec<Row>> {
-        rows(&mut self.session, view, keys, lock).await
+    async fn rows(&mut self, view: &View, keys: &[Key], abridger: Option<&Abridger>, lock: bool) -> Result<Vec<Row>> {
+        rows(&mut self.session, (view, abridger), keys, lock).await
     }
 
-    async fn rehearse(&mut self, statements: &[String], view: &View, keys: &[Key]) -> Result<Option<Vec<Row>>> {
-        self.session.run("SAVEPOINT rowproof").await?;
-        self.run(statements).await?;
-        let rows = self.rows(view, keys, false).await?;
+    async fn begin_rehearsal(&mut self) -> Result<()> {
+        self.session.run("SAVEPOINT rowproof").await.map(drop)
+    }
+
+    async fn end_rehearsal(&mut self, _: &View) -> Result<bool> {
         self.session.run("ROLLBACK TO SAVEPOINT rowproof").await?;
-        Ok((writes(&mut self.session).await? <= self.writes).then_some(rows))
+        Ok(writes(&mut self.session).await? <= self.writes)
     }
 }

@@ -1,0 +1,91 @@
+//! A step as statements. Those that carry a large value's pieces are made one by one, as they are needed.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use engines::{Database, Dialect, PIECE, Staging, Vault, Writer};
+use proto::{ErrorKind, Kind, Result, RowDiff, Step, Value, ValueDigest, View};
+
+#[derive(Clone)]
+pub enum Statement {
+    Text(String),
+    Piece { vault: Arc<Vault>, staging: &'static dyn Staging, field: usize, digest: ValueDigest, number: u64 },
+}
+
+impl Statement {
+    pub fn text(&self) -> Result<Cow<'_, str>> {
+        Ok(match self {
+            Self::Text(text) => text.into(),
+            Self::Piece { vault, staging, field, digest, number } => {
+                staging.piece(*field, *number, &vault.piece(digest, *number)?).into()
+            }
+        })
+    }
+
+    fn is_text(&self) -> bool {
+        matches!(self, Self::Text(_))
+    }
+}
+
+/// Zero if the statements changed no row.
+pub(super) async fn run(writer: &mut dyn Writer, statements: &[Statement]) -> Result<u64> {
+    let mut changed = 0;
+    for together in statements.chunk_by(|a, b| a.is_text() && b.is_text()) {
+        let texts: Vec<String> = together.iter().map(|one| one.text().map(Cow::into_owned)).collect::<Result<_>>()?;
+        changed += writer.run(&texts).await? * u64::from(together[0].is_text());
+    }
+    Ok(changed)
+}
+
+#[derive(Clone)]
+pub struct Speller {
+    pub dialect: &'static dyn Dialect,
+    /// Where the rows' large values are, and how they get to the target.
+    pub(crate) store: Option<(Arc<Vault>, &'static dyn Staging)>,
+}
+
+impl Speller {
+    /// For rows whose values are all whole.
+    pub fn plain(dialect: &'static dyn Dialect) -> Self {
+        Self { dialect, store: None }
+    }
+
+    pub(crate) fn of(target: &dyn Database) -> Self {
+        Self { dialect: target.dialect(), store: target.staging().map(|staging| (Arc::default(), staging)) }
+    }
+
+    pub fn statements(&self, view: &View, step: &Step) -> Result<Vec<Statement>> {
+        let texts = |step: &Step| self.dialect.statements(view, step).into_iter().map(Statement::Text);
+        if !step.diff().is_abridged() {
+            return Ok(texts(step).collect());
+        }
+        let Some((ref vault, staging)) = self.store else {
+            return Err(
+                ErrorKind::Setup.because(format!("a large value of {} was not read. Check again", view.table.name))
+            );
+        };
+        let step = step.with(unabridged(step.diff().clone(), view, vault, staging)?);
+        let mut statements = Vec::new();
+        for (field, digest) in step.written_digests(view) {
+            let piece =
+                |number| Statement::Piece { vault: vault.clone(), staging, field, digest: digest.clone(), number };
+            statements.extend((0..digest.length.div_ceil(PIECE)).map(piece));
+            statements.extend(staging.seal(field, digest).into_iter().map(Statement::Text));
+        }
+        Ok(statements.into_iter().chain(texts(&step)).collect())
+    }
+}
+
+/// With those values whole that name the row, or that the target cannot take in pieces.
+fn unabridged(mut diff: RowDiff, view: &View, vault: &Vault, staging: &dyn Staging) -> Result<RowDiff> {
+    let rows = diff.source.iter_mut().chain(&mut diff.target).chain([&mut diff.key.0]);
+    for (field, value) in rows.flat_map(|row| row.iter_mut().enumerate()) {
+        if let Value::Digest(digest) = value
+            && (field < view.key_len || !staging.takes(view, field, vault.is_text(digest)?))
+        {
+            let bytes = vault.whole(digest)?;
+            *value = if view.fields[field].kind == Kind::Bytes { Value::Bytes(bytes) } else { Value::utf8(bytes) };
+        }
+    }
+    Ok(diff)
+}

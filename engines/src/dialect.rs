@@ -1,0 +1,109 @@
+//! An engine's statements as text.
+
+use proto::{Advance, Result, Span, Step, TableName, Value, View};
+
+use crate::ScriptTarget;
+
+/// Statements as text. It needs no connection.
+pub trait Dialect: Send + Sync {
+    /// A query that shows a chunk's rows to a person.
+    fn select(&self, view: &View, span: &Span) -> String;
+
+    /// A `--where` that holds where all of these do.
+    fn all_of(&self, filters: &[&str]) -> String;
+
+    /// One line that the stock client ignores, whatever `text` holds.
+    fn comment(&self, text: &str) -> String;
+
+    /// What a script starts with, and what each of its transactions starts and ends with. Together they make any
+    /// session read the literals as they are meant, leave child rows alone, and write to no other server.
+    fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame;
+
+    /// For a server of which a run stored only the id.
+    fn script_target(&self, id: &str) -> ScriptTarget;
+
+    /// It never moves the sequence back.
+    fn advance(&self, _advance: &Advance) -> Option<String> {
+        None
+    }
+
+    /// The statement that makes the table's counter hand out nothing below `next`.
+    fn restart(&self, _table: &TableName, counter: &proto::Counter, next: i128) -> Option<String> {
+        self.advance(&counter.advance(next - 1, None)?)
+    }
+
+    /// Together they change no row unless the step's row still holds what was seen.
+    fn statements(&self, view: &View, step: &Step) -> Vec<String>;
+
+    /// What users call the change log.
+    fn log_name(&self) -> &'static str {
+        "binlog"
+    }
+
+    /// Which of its bounds a span holds.
+    fn closed_end(&self) -> End;
+
+    /// Its rows are BSON documents.
+    fn has_documents(&self) -> bool {
+        false
+    }
+
+    /// Refuses an option that names columns or eases values, where the engine could only ignore it.
+    fn admit_column_option(&self, _option: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses a `--where` that cannot be right, before anything is read.
+    fn admit_filter(&self, _filter: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// The statements that take a step back, where the step itself holds the row as it is stored.
+    fn undo(&self, _view: &View, _step: &Step) -> Option<Vec<String>> {
+        None
+    }
+
+    /// What runs this dialect's scripts, where the server's own client does not.
+    fn interpreter(&self) -> Option<&dyn Interpreter> {
+        None
+    }
+
+    /// How two unequal values of a column differ. At least one entry.
+    fn differences(&self, column: &str, source: &Value, target: &Value) -> Vec<Difference> {
+        vec![Difference::of(column, source, target)]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Lower,
+    Upper,
+}
+
+/// Reads scripts that have a statement on each line.
+pub trait Interpreter: Send + Sync {
+    /// The statement that undoes the line; `None` for a comment.
+    fn inverse(&self, line: &str) -> Result<Option<String>>;
+}
+
+/// The statements around those of a script.
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    pub prologue: Vec<String>,
+    pub begin: Vec<String>,
+    pub commit: Vec<String>,
+}
+
+/// A column, or a place within one, and what each side has there, as reports show it.
+#[derive(Clone, Debug)]
+pub struct Difference {
+    pub name: String,
+    pub source: Option<String>,
+    pub target: Option<String>,
+}
+
+impl Difference {
+    pub fn of(column: &str, source: &Value, target: &Value) -> Self {
+        Self { name: column.to_owned(), source: source.shown(), target: target.shown() }
+    }
+}

@@ -1,0 +1,78 @@
+//! Large values: their digests, and their pieces on the way from a server and to one.
+
+use proto::{Key, Kind, Span, ValueDigest, View};
+
+use super::column::{Base, Codec};
+use super::query;
+use super::quote::{bytes, list};
+use crate::{PIECE, Staging};
+
+/// `query::selects`, with NULL for the values of over `longest` bytes, and then their digests. See `sql::abridge`.
+pub fn abridged_selects(view: &View, codecs: &[Codec], longest: usize) -> String {
+    let (mut selects, mut digests) = (Vec::new(), vec!["NULL".to_owned()]);
+    for (field, codec) in codecs.iter().enumerate() {
+        let (name, select) = (&codec.name, codec.whole(codec.select()));
+        if field < view.key_len || !codec.has_digest_at_server() {
+            selects.push(select);
+            continue;
+        }
+        let is_large = format!("LENGTH({name}) > {longest}");
+        selects.push(format!("IF({is_large}, NULL, {select})"));
+        digests.push(format!("IF({is_large}, CONCAT_WS(' ', {field}, LENGTH({name}), SHA2({name}, 256)), NULL)"));
+    }
+    format!("{}, CONCAT_WS(',', {})", list(selects), list(digests))
+}
+
+/// What follows SELECT in a query for the bytes and the number of each piece. The row comes first in the join, so the
+/// server reads the value once. The digest tells it from the values of rows with an equal key.
+pub fn pieces(view: &View, key: &Key, field: usize, digest: &ValueDigest) -> String {
+    let (name, keys) = (&Codec::all(view)[field].name, std::slice::from_ref(key));
+    let finds = [query::among(view, keys)].into_iter().chain(query::among_second_codes(view, keys));
+    let numbers = (0..digest.length.div_ceil(PIECE)).map(|number| format!("SELECT {number} AS rowproof_piece"));
+    format!(
+        "SUBSTRING(CAST({name} AS BINARY), rowproof_piece * {PIECE} + 1, {PIECE}), rowproof_piece {} \
+         STRAIGHT_JOIN ({}) rowproof_pieces WHERE ({}) AND {}",
+        query::from(view, &Span::default(), []),
+        numbers.collect::<Vec<_>>().join(" UNION ALL "),
+        finds.collect::<Vec<_>>().join(" OR "),
+        has_digest(name, digest)
+    )
+}
+
+pub fn has_digest(sql: &str, digest: &ValueDigest) -> String {
+    format!("SHA2({sql}, 256) = '{}'", hex::encode(digest.sha256))
+}
+
+/// Holds the field's value once its pieces are sealed.
+pub fn variable(field: usize) -> String {
+    format!("@rowproof_large_{field}")
+}
+
+pub struct Variables;
+
+impl Staging for Variables {
+    fn takes(&self, view: &View, field: usize, is_text: bool) -> bool {
+        let codec = &Codec::all(view)[field];
+        match (&codec.base, codec.field.kind) {
+            (Base::Blob, Kind::Bytes) => true,
+            (Base::Text, Kind::Text | Kind::Bytes) => is_text && !codec.foreign,
+            _ => false,
+        }
+    }
+
+    fn piece(&self, _: usize, number: u64, piece: &[u8]) -> String {
+        format!("SET @rowproof_piece_{number} = {}", bytes(piece))
+    }
+
+    /// Past `max_allowed_packet`, CONCAT gives NULL with only a warning.
+    fn seal(&self, field: usize, digest: &ValueDigest) -> Vec<String> {
+        let pieces = (0..digest.length.div_ceil(PIECE)).map(|number| format!("@rowproof_piece_{number}"));
+        let (variable, length) = (variable(field), digest.length);
+        let refusal =
+            format!("rowproof: a value of {length} bytes is larger than max_allowed_packet. Raise that setting");
+        vec![
+            format!("SET {variable} = CONCAT({})", list(pieces)),
+            format!("SET sql_mode = IF(LENGTH({variable}) <=> {length}, @@sql_mode, '{refusal}')"),
+        ]
+    }
+}
