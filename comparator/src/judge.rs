@@ -242,9 +242,11 @@ fn difference(view: &View, key: &Key, versions: &[Version], held: &[Value]) -> R
             && values().any(|value| value.is_none_or(|value| *value == held[at]))
     };
     let moving: Vec<usize> = (0..held.len()).filter(is_moving).collect();
-    let spared: Vec<Value> =
-        (0..held.len()).map(|at| if moving.contains(&at) { &held[at] } else { &latest[at] }.clone()).collect();
-    let (wanted, moving) = if spared == held { (latest, Vec::new()) } else { (spared, moving) };
+    let spare = |at: usize| if moving.contains(&at) { &held[at] } else { &latest[at] };
+    let (wanted, moving) = match moving.is_empty() || (0..held.len()).map(spare).eq(held) {
+        true => (latest, Vec::new()),
+        false => ((0..held.len()).map(spare).cloned().collect(), moving),
+    };
     RowDiff { moving, ..RowDiff::new(key.clone(), Some(wanted), Some(held.to_vec())) }
 }
 

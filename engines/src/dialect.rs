@@ -32,8 +32,8 @@ pub trait Dialect: Send + Sync {
         self.advance(&counter.advance(next - 1, None)?)
     }
 
-    /// Together they change no row unless the step's row still holds what was seen.
-    fn statements(&self, view: &View, step: &Step) -> Vec<String>;
+    /// Together, a step's statements change no row unless its row still holds what was seen.
+    fn statements(&self, view: &View, steps: &[Step]) -> Vec<String>;
 
     /// What users call the change log.
     fn log_name(&self) -> &'static str {

@@ -74,8 +74,7 @@ impl Script {
             warnings(plan).iter().try_for_each(|warning| self.warn(warning))?;
             unsettled.into_iter().try_for_each(|why| self.comment(&format!("More rows may differ: {why}")))?;
             transactions(plan, diffs, |steps| {
-                let statements = steps.iter().map(|step| self.speller.statements(&plan.target, step));
-                let statements: Vec<_> = statements.collect::<proto::Result<Vec<_>>>()?.into_iter().flatten().collect();
+                let statements = self.speller.transaction(&plan.target, &steps)?;
                 let written = self.audience.transaction(&statements, '\n', &mut self.sink);
                 written.map_err(|error| {
                     proto::ErrorKind::Storage.because(format!("cannot write the repair script: {error}"))

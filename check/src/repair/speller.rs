@@ -54,10 +54,20 @@ impl Speller {
         Self { dialect: target.dialect(), store: target.staging().map(|staging| (Arc::default(), staging)) }
     }
 
+    pub fn transaction(&self, view: &View, steps: &[Step]) -> Result<Vec<Statement>> {
+        let mut statements = Vec::new();
+        for together in steps.chunk_by(|a, b| !a.diff().is_abridged() && !b.diff().is_abridged()) {
+            statements.extend(match together {
+                [step] => self.statements(view, step)?,
+                _ => self.texts(view, together),
+            });
+        }
+        Ok(statements)
+    }
+
     pub fn statements(&self, view: &View, step: &Step) -> Result<Vec<Statement>> {
-        let texts = |step: &Step| self.dialect.statements(view, step).into_iter().map(Statement::Text);
         if !step.diff().is_abridged() {
-            return Ok(texts(step).collect());
+            return Ok(self.texts(view, std::slice::from_ref(step)));
         }
         let Some((ref vault, staging)) = self.store else {
             return Err(
@@ -72,7 +82,12 @@ impl Speller {
             statements.extend((0..digest.length.div_ceil(PIECE)).map(piece));
             statements.extend(staging.seal(field, digest).into_iter().map(Statement::Text));
         }
-        Ok(statements.into_iter().chain(texts(&step)).collect())
+        statements.extend(self.texts(view, &[step]));
+        Ok(statements)
+    }
+
+    fn texts(&self, view: &View, steps: &[Step]) -> Vec<Statement> {
+        self.dialect.statements(view, steps).into_iter().map(Statement::Text).collect()
     }
 }
 

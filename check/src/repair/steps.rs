@@ -25,12 +25,17 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
     if inserts_first(plan) {
         kinds.reverse();
     }
-    let spared = spared(plan);
+    let (spared, mut present) = (spared(plan), Vec::new());
     for kind in kinds.into_iter().filter(|kind| spared.iter().all(|spared| !spared.kinds.contains(kind))) {
+        // The first pass shows which others are needed.
+        if !present.is_empty() && !present.contains(&kind) {
+            continue;
+        }
         // Only the updates that touch a unique index need ordering, and of those only a few bytes are kept.
         let (mut claims, mut places) = (Vec::new(), Vec::new());
         let mut cursor = Cursor::new(0..diffs.end());
         while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
+            present.extend(Some(diff.kind()).filter(|kind| !present.contains(kind)));
             match (diff.kind() == kind && !diff.is_filtered_out).then(|| Claims::of(&plan.target, &diff)) {
                 Some(Some(claim)) => {
                     claims.push(claim);

@@ -46,14 +46,8 @@ impl Dialect for MongoDialect {
         ScriptTarget::default()
     }
 
-    fn statements(&self, view: &View, step: &Step) -> Vec<String> {
-        let document = |values: &Option<Vec<Value>>| match values.as_deref() {
-            Some([_, Value::Bytes(document)]) => Some(document.clone()),
-            _ => None,
-        };
-        let (seen, wanted) = (document(&step.diff().target), document(&step.diff().source));
-        let edit = (seen != wanted).then(|| Edit { collection: view.table.name.clone(), seen, wanted });
-        edit.iter().map(Edit::line).collect()
+    fn statements(&self, view: &View, steps: &[Step]) -> Vec<String> {
+        steps.iter().flat_map(|step| statements(view, step)).collect()
     }
 
     fn log_name(&self) -> &'static str {
@@ -80,7 +74,7 @@ impl Dialect for MongoDialect {
     }
 
     fn undo(&self, view: &View, step: &Step) -> Option<Vec<String>> {
-        Some(self.statements(view, &Step::Mend(step.diff().inverse())))
+        Some(statements(view, &Step::Mend(step.diff().inverse())))
     }
 
     fn interpreter(&self) -> Option<&dyn Interpreter> {
@@ -93,6 +87,16 @@ impl Dialect for MongoDialect {
             _ => vec![Difference::of(column, source, target)],
         }
     }
+}
+
+fn statements(view: &View, step: &Step) -> Vec<String> {
+    let document = |values: &Option<Vec<Value>>| match values.as_deref() {
+        Some([_, Value::Bytes(document)]) => Some(document.clone()),
+        _ => None,
+    };
+    let (seen, wanted) = (document(&step.diff().target), document(&step.diff().source));
+    let edit = (seen != wanted).then(|| Edit { collection: view.table.name.clone(), seen, wanted });
+    edit.iter().map(Edit::line).collect()
 }
 
 impl Interpreter for MongoDialect {

@@ -26,17 +26,17 @@ pub fn abridged_selects(view: &View, codecs: &[Codec], longest: usize) -> String
 /// What follows SELECT in a query for the bytes and the number of each piece. The row comes first in the join, so the
 /// server reads the value once. The digest tells it from the values of rows with an equal key.
 pub fn pieces(view: &View, key: &Key, field: usize, digest: &ValueDigest) -> String {
-    let (name, keys) = (&Codec::all(view)[field].name, std::slice::from_ref(key));
-    let finds = [query::among(view, keys)].into_iter().chain(query::among_second_codes(view, keys));
-    let numbers = (0..digest.length.div_ceil(PIECE)).map(|number| format!("SELECT {number} AS rowproof_piece"));
-    format!(
-        "SUBSTRING(CAST({name} AS BINARY), rowproof_piece * {PIECE} + 1, {PIECE}), rowproof_piece {} \
-         STRAIGHT_JOIN ({}) rowproof_pieces WHERE ({}) AND {}",
-        query::from(view, &Span::default(), []),
-        numbers.collect::<Vec<_>>().join(" UNION ALL "),
-        finds.collect::<Vec<_>>().join(" OR "),
-        has_digest(name, digest)
-    )
+    let (Codec { name, column, .. }, keys) = (&Codec::all(view)[field], std::slice::from_ref(key));
+    let finds: Vec<_> = [query::among(view, keys)].into_iter().chain(query::among_second_codes(view, keys)).collect();
+    let row = query::from(view, &Span::default(), [format!("({})", finds.join(" OR ")), has_digest(name, digest)]);
+    let whole = match column.charset {
+        // Without LIMIT, the cast would copy the text again for each piece.
+        Some(_) => format!("SELECT CAST({name} AS BINARY) AS whole {row} LIMIT 1"),
+        None => format!("SELECT {name} AS whole {row}"),
+    };
+    let numbers: Vec<_> = (0..digest.length.div_ceil(PIECE)).map(|number| format!("SELECT {number} AS n")).collect();
+    let numbers = numbers.join(" UNION ALL ");
+    format!("SUBSTRING(whole, n * {PIECE} + 1, {PIECE}), n FROM ({whole}) kept STRAIGHT_JOIN ({numbers}) numbers")
 }
 
 pub fn has_digest(sql: &str, digest: &ValueDigest) -> String {

@@ -6,6 +6,8 @@ use super::column::{Base, Codec};
 use super::quote::{self, ident, list, sought};
 pub use crate::sql::filter;
 
+const FEWEST_IN_RANGE: usize = 100;
+
 /// `FROM … WHERE …` for the span's rows that also meet `conditions`.
 pub fn from(view: &View, span: &Span, conditions: impl IntoIterator<Item = String>) -> String {
     clauses(view, span, view.index.as_deref(), conditions)
@@ -72,6 +74,23 @@ pub fn among(view: &View, keys: &[Key]) -> String {
         return format!("{} IN ({})", codec.name, list(values));
     }
     format!("({})", keys.iter().map(|key| format!("({})", has_key(&codecs, key))).collect::<Vec<_>>().join(" OR "))
+}
+
+/// Finds these rows, and perhaps as many others: a range costs the server far less than its keys do one by one.
+pub fn around(view: &View, keys: &[Key]) -> String {
+    let number = |key: &Key| if let [Value::Int(number)] = key.0[..] { Some(number) } else { None };
+    let numbers = keys.iter().map(number).collect::<Option<Vec<i128>>>().unwrap_or_default();
+    // A range could reach a row in the wrong partition, which its key would not.
+    match (&Codec::keys(view)[..], numbers.iter().min().zip(numbers.iter().max())) {
+        ([Codec { name, base: Base::Int { .. }, .. }], Some((least, most)))
+            if keys.len() >= FEWEST_IN_RANGE
+                && view.table.partitions.is_empty()
+                && most.abs_diff(*least) < 2 * keys.len() as u128 =>
+        {
+            format!("{name} BETWEEN {least} AND {most}")
+        }
+        _ => among(view, keys),
+    }
 }
 
 /// Finds rows that `among` misses, as a key's character is stored under the other of two codes. No index serves it.

@@ -154,7 +154,7 @@ impl Snapshot for MySqlSnapshot {
         let mut rows = Vec::new();
         for batch in batches(keys) {
             let first = rows.len();
-            self.rows_where((view, abridger), batch, query::among(view, batch), &mut rows).await?;
+            self.rows_where((view, abridger), batch, query::around(view, batch), &mut rows).await?;
             let found: HashSet<&[Value]> = rows[first..].iter().map(|row| &row.values[..view.key_len]).collect();
             let missed: Vec<Key> = batch.iter().filter(|key| !found.contains(&key.0[..])).cloned().collect();
             if let Some(condition) = query::among_second_codes(view, &missed) {
@@ -198,7 +198,8 @@ pub fn by_keys<'a>(
     let rest = format!("{selects}, {in_filter} {from}");
     let keep = move |mut cells: Cells| {
         let in_filter = unsigned(&mut cells)? == 1;
-        let digests = abridger.map(|_| last_bytes(&mut cells)).transpose()?;
+        let digests =
+            abridger.map(|_| last_bytes(&mut cells, "the server gave no SHA-256 of a large value")).transpose()?;
         let mut values = read(&codecs, cells);
         if let Some((digests, abridger)) = digests.zip(abridger) {
             abridge(view, &mut values, &String::from_utf8_lossy(&digests), abridger)?;
@@ -227,13 +228,14 @@ pub fn read(codecs: &[Codec], cells: Cells) -> Vec<Value> {
 
 /// For a row of `large::pieces`.
 pub fn put(parcel: &Parcel<'_>, mut cells: Cells) -> Result<()> {
-    parcel.put(unsigned(&mut cells)?, &last_bytes(&mut cells)?)
+    let number = unsigned(&mut cells)?;
+    parcel.put(number, &last_bytes(&mut cells, "a text is larger than max_allowed_packet. Raise that setting")?)
 }
 
-fn last_bytes(cells: &mut Cells) -> Result<Vec<u8>> {
+fn last_bytes(cells: &mut Cells, if_null: &str) -> Result<Vec<u8>> {
     match cells.pop().flatten() {
         Some(Cell::Bytes(bytes)) => Ok(bytes),
-        _ => Err(ErrorKind::Query.because("the server gave NULL for a large value's SHA-256, or for a piece of it")),
+        _ => Err(ErrorKind::Query.because(if_null)),
     }
 }
 

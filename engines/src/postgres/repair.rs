@@ -60,27 +60,31 @@ impl Dialect for PostgresDialect {
         "WAL"
     }
 
-    fn statements(&self, view: &View, step: &Step) -> Vec<String> {
-        let row = Mending { view, codecs: Codec::all(view), relation: query::relation(&view.table), diff: step.diff() };
-        let statements = match (step, row.diff.kind()) {
-            (Step::Lift(_, slot), _) => row.lift(*slot),
-            (Step::Restore(_, slot), _) => row.restore(*slot),
-            (Step::Mend(_), DiffKind::Missing) => vec![row.insert()],
-            (Step::Mend(_), DiffKind::Extra) => vec![row.delete()],
-            (Step::Mend(_), DiffKind::Changed) => row.update().into_iter().collect(),
-        };
-        view.table.has_side_effects.then(|| AS_REPLICA.to_owned()).into_iter().chain(statements).collect()
+    fn statements(&self, view: &View, steps: &[Step]) -> Vec<String> {
+        let (codecs, relation) = (&Codec::all(view), &query::relation(&view.table));
+        steps.iter().flat_map(|step| Mending { view, codecs, relation, diff: step.diff() }.statements(step)).collect()
     }
 }
 
 struct Mending<'a> {
     view: &'a View,
-    codecs: Vec<Codec>,
-    relation: String,
+    codecs: &'a [Codec],
+    relation: &'a str,
     diff: &'a RowDiff,
 }
 
 impl Mending<'_> {
+    fn statements(&self, step: &Step) -> Vec<String> {
+        let statements = match (step, self.diff.kind()) {
+            (Step::Lift(_, slot), _) => self.lift(*slot),
+            (Step::Restore(_, slot), _) => self.restore(*slot),
+            (Step::Mend(_), DiffKind::Missing) => vec![self.insert()],
+            (Step::Mend(_), DiffKind::Extra) => vec![self.delete()],
+            (Step::Mend(_), DiffKind::Changed) => self.update().into_iter().collect(),
+        };
+        self.view.table.has_side_effects.then(|| AS_REPLICA.to_owned()).into_iter().chain(statements).collect()
+    }
+
     /// The name and the source's value of each column that can be written: all, or those that differ.
     fn wanted(&self) -> Vec<(String, String)> {
         let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
@@ -97,7 +101,7 @@ impl Mending<'_> {
     /// True only of a row that holds exactly these values.
     fn holds(&self, values: &[Value]) -> String {
         let fields = self.codecs.iter().zip(values).enumerate().filter(|(at, _)| !self.diff.moving.contains(at));
-        let key = (!self.view.keyless).then(|| query::has_key(&self.codecs, &self.diff.key));
+        let key = (!self.view.keyless).then(|| query::has_key(self.codecs, &self.diff.key));
         let exact = fields.map(|(_, (codec, value))| match value {
             Value::Digest(digest) => large::holds(codec, digest),
             _ => literal::holds(codec, value),
@@ -126,7 +130,7 @@ impl Mending<'_> {
         let rest = match self.view.keyless {
             true => format!("FROM generate_series(1, {}) WHERE {}", self.diff.copies, self.has_same_copies()),
             false => {
-                let key = query::has_key(&self.codecs, &self.diff.key);
+                let key = query::has_key(self.codecs, &self.diff.key);
                 format!("WHERE NOT EXISTS (SELECT 1 FROM {} WHERE {key})", self.relation)
             }
         };

@@ -116,7 +116,7 @@ impl Rig {
     /// Every cell of these changes must be what a SELECT now gives.
     pub async fn assert_selected(&self, view: &View, changes: &[Change]) {
         let keys: Vec<Key> = changes.iter().map(|change| change.new.clone().unwrap()).collect();
-        let rows = self.link.source.snapshot().await.unwrap().rows(view, &keys).await.unwrap();
+        let rows = self.link.source.snapshot().await.unwrap().rows(view, &keys, None).await.unwrap();
         let rows: HashMap<_, _> = rows.into_iter().map(|row| (row.key(view.key_len), row.values)).collect();
         let mut faults = Vec::new();
         for (key, change) in keys.iter().zip(changes) {

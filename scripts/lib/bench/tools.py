@@ -62,6 +62,9 @@ def rowproof(binary: Path, options: list[str]) -> Tool:
         reports = whole.get("targets", [whole])
         tables = [table for report in reports for table in report["tables"]]
         verdict = scene.judge(row["key"].get("id", row["key"]) for table in tables for row in table["rows"])
+        # A report lists only so many rows.
+        if len(scene.differing_keys) == scene.data.total_rows == sum(table["changed"] for table in tables):
+            verdict = RIGHT
         if verdict != RIGHT:
             return verdict
         if status != bool(scene.differing_keys):

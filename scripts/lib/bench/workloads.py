@@ -18,6 +18,7 @@ WRITES_A_SECOND = 200
 ROUND_TRIP = 0.08
 REPLICA_DELAY = 12
 CHANGED_ROWS = 1000
+LARGE_BYTES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,30 @@ def damaged_replica(rows: Data, work: Path) -> Iterator[Scene]:
         source.sql(f"SET sql_log_bin = 0; DELETE FROM bench.t WHERE id IN ({extra})")
         target.sql(f"""SET sql_log_bin = 0; DELETE FROM bench.t WHERE id IN ({missing});
             UPDATE bench.t SET quantity = quantity + id WHERE id IN ({changed})""")
-        yield Scene(rows, source, target, frozenset(keys), lambda: target.catch_up(source))
+        yield Scene(rows, source, target, frozenset(keys), lambda: target.catch_up(source), variants=scripted(work))
+
+
+@contextmanager
+def overwritten_replica(rows: Data, work: Path) -> Iterator[Scene]:
+    with mysql.pair(rows, work, writable=True) as (source, target):
+        target.sql("SET sql_log_bin = 0; UPDATE bench.t SET quantity = quantity + id")
+        keys = frozenset(range(1, rows.rows + 1))
+        yield Scene(rows, source, target, keys, lambda: target.catch_up(source), variants=scripted(work))
+
+
+@contextmanager
+def large_value(rows: Data, work: Path) -> Iterator[Scene]:
+    size = rows.rows * LARGE_BYTES // data.ONE_LARGE.rows
+    with mysql.pair(rows, work, writable=True) as (source, target):
+        for server, letter in (source, "a"), (target, "b"):
+            server.sql("SET GLOBAL max_allowed_packet = 1 << 30")
+            server.sql(f"SET sql_log_bin = 0; UPDATE bench.t SET body = REPEAT('{letter}', {size}) WHERE id = 1")
+        variants = scripted(work) | {"client hashing": ("--hash-at=client",)}
+        yield Scene(rows, source, target, frozenset([1]), lambda: target.catch_up(source), variants=variants)
+
+
+def scripted(work: Path) -> dict[str, tuple[str, ...]]:
+    return {"with a script": (f"--repair-sql={work / 'repair.sql'}",)}
 
 
 @contextmanager
@@ -151,6 +175,8 @@ WORKLOADS = {
     "composite": Workload("MySQL, key of two columns", data.COMPOSITE, replica),
     "keyless": Workload("MySQL, no key", data.KEYLESS, replica, ("scan",)),
     "blobs": Workload("MySQL, blobs of 256 KiB", data.BLOBS, replica),
+    "overwritten": Workload("MySQL, every row differs", data.FEWER_ROWS, overwritten_replica, ()),
+    "large-value": Workload(f"MySQL, one blob of {LARGE_BYTES // 10**6} MB differs", data.ONE_LARGE, large_value, ()),
     "postgres": Workload("PostgreSQL and its standby", data.ROWS, standby, ("scan", "reladiff")),
     "mysql-postgres": Workload("MySQL and a copy in PostgreSQL", data.ROWS, migration, ("scan", "reladiff")),
     "mongodb": Workload("MongoDB and a copy", data.DOCUMENTS, mongodb_copy, ("scan", "dbhash")),

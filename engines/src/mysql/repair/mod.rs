@@ -71,7 +71,8 @@ impl Dialect for MySqlDialect {
         script_target(id, false)
     }
 
-    fn statements(&self, view: &View, step: &Step) -> Vec<String> {
-        Mending::new(view, step.diff()).statements(step)
+    fn statements(&self, view: &View, steps: &[Step]) -> Vec<String> {
+        let codecs = Codec::all(view);
+        steps.iter().flat_map(|step| Mending::new(view, &codecs, step.diff()).statements(step)).collect()
     }
 }

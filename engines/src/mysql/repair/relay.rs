@@ -13,7 +13,7 @@ use proto::{Column, DiffKind, ErrorKind, IndexPart, Key, Plan, Result, RowDiff, 
 use super::statements::{Mending, SETTINGS};
 use super::writer::{GIVE_WAY, rows};
 use crate::Relay;
-use crate::mysql::column::Base;
+use crate::mysql::column::{Base, Codec};
 use crate::mysql::pool::Session;
 use crate::mysql::quote::{ident, list};
 use crate::mysql::server::Server;
@@ -171,20 +171,20 @@ fn uniques(table: &Table) -> BTreeSet<Vec<(Option<String>, Option<usize>)>> {
 
 /// `now` has the source's row, in the fields of `whole`. With IGNORE, a replica that cannot take it does not stop.
 fn statement(view: &View, whole: &View, mut now: RowDiff, kind: DiffKind) -> Option<String> {
-    let table = ident(&view.table.name.table);
+    let (table, codecs) = (ident(&view.table.name.table), Codec::all(whole));
     let Some(values) = now.source.clone() else {
-        return Some(format!("DELETE FROM {table} WHERE {}", Mending::new(whole, &now).holds(&now.key.0)));
+        return Some(format!("DELETE FROM {table} WHERE {}", Mending::new(whole, &codecs, &now).holds(&now.key.0)));
     };
     let is_compared = |at: &usize| view.fields.iter().any(|field| field.column == whole.fields[*at].column);
     let (compared, others): (Vec<usize>, _) = (view.key_len..whole.fields.len()).partition(is_compared);
     now.moving = others;
-    let row = Mending::new(whole, &now);
+    let row = Mending::new(whole, &codecs, &now);
     let differs = format!("{} AND ({}) IS NOT TRUE", row.has_key(), row.holds(&values));
     Some(match kind {
         DiffKind::Extra => format!("DELETE FROM {table} WHERE {differs}"),
         DiffKind::Changed => format!("UPDATE IGNORE {table} SET {} WHERE {differs}", row.assignments(&compared)?),
         DiffKind::Missing => {
-            let stored = row.wanted().filter(|(at, ..)| *at >= view.key_len);
+            let stored = row.wanted(|at| at >= view.key_len);
             let (names, values): (Vec<_>, Vec<_>) = stored.map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
             format!(
                 "INSERT IGNORE INTO {table} ({}) SELECT {} FROM DUAL WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {})",

@@ -25,14 +25,14 @@ pub const SETTINGS: [&str; 5] = [
 
 pub struct Mending<'a> {
     view: &'a View,
-    codecs: Vec<Codec>,
+    codecs: &'a [Codec],
     table: String,
     diff: &'a RowDiff,
 }
 
 impl<'a> Mending<'a> {
-    pub fn new(view: &'a View, diff: &'a RowDiff) -> Self {
-        Self { view, codecs: Codec::all(view), table: quote::table(&view.table.name), diff }
+    pub fn new(view: &'a View, codecs: &'a [Codec], diff: &'a RowDiff) -> Self {
+        Self { view, codecs, table: quote::table(&view.table.name), diff }
     }
 
     pub fn statements(&self, step: &Step) -> Vec<String> {
@@ -76,15 +76,17 @@ impl<'a> Mending<'a> {
         ]
     }
 
-    /// The source's value for each column that can be written.
-    pub fn wanted(&self) -> impl Iterator<Item = (usize, &Codec, String)> {
+    /// The source's value for each of these fields that can be written.
+    pub fn wanted(&self, is_wanted: impl Fn(usize) -> bool) -> impl Iterator<Item = (usize, &Codec, String)> {
         let values = self.codecs.iter().zip(self.diff.source.iter().flatten()).enumerate();
-        values.filter(|(_, (codec, _))| !codec.column.generated).map(|(at, (codec, value))| match value {
-            Value::Digest(_) if codec.column.charset.is_some() => {
-                (at, codec, format!("CONVERT({} USING utf8mb4)", large::variable(at)))
+        values.filter(move |(at, (codec, _))| is_wanted(*at) && !codec.column.generated).map(|(at, (codec, value))| {
+            match value {
+                Value::Digest(_) if codec.column.charset.is_some() => {
+                    (at, codec, format!("CONVERT({} USING utf8mb4)", large::variable(at)))
+                }
+                Value::Digest(_) => (at, codec, large::variable(at)),
+                _ => (at, codec, stored(codec, value)),
             }
-            Value::Digest(_) => (at, codec, large::variable(at)),
-            _ => (at, codec, stored(codec, value)),
         })
     }
 
@@ -95,7 +97,7 @@ impl<'a> Mending<'a> {
     }
 
     pub fn has_key(&self) -> String {
-        query::has_key(&self.codecs, &self.diff.key)
+        query::has_key(self.codecs, &self.diff.key)
     }
 
     /// True only of a row that holds exactly these values, whatever its collations call equal.
@@ -145,7 +147,7 @@ impl<'a> Mending<'a> {
     fn insert(&self) -> Vec<String> {
         let table = &self.table;
         let (names, values): (Vec<_>, Vec<_>) =
-            self.wanted().map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
+            self.wanted(|_| true).map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
         let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", names.join(", "), values.join(", "));
         if !self.view.keyless {
             let (has_key, staged) = (self.has_key(), self.and_is_staged());
@@ -173,7 +175,7 @@ impl<'a> Mending<'a> {
 
     /// What gives these fields the source's values and changes no other column. `None` if all are generated.
     pub fn assignments(&self, fields: &[usize]) -> Option<String> {
-        let changes = self.wanted().filter(|(at, ..)| fields.contains(at));
+        let changes = self.wanted(|at| fields.contains(&at));
         let mut sets: Vec<String> = changes.map(|(_, codec, value)| format!("{} = {value}", codec.name)).collect();
         if sets.is_empty() {
             return None;
@@ -181,7 +183,7 @@ impl<'a> Mending<'a> {
         // A column that is assigned does not take its ON UPDATE value.
         let rewritten = |column: usize| fields.iter().any(|&at| self.view.fields[at].column == column);
         for (at, column) in self.view.table.columns.iter().enumerate() {
-            let stamp = matches!(Base::parse(&column.declared), Some(Base::DateTime { .. }));
+            let stamp = column.kind == Some(Kind::DateTime);
             if stamp && !column.generated && !rewritten(at) {
                 sets.push(format!("{0} = {0}", ident(&column.name)));
             }
@@ -214,7 +216,7 @@ impl<'a> Mending<'a> {
         let (names, old): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
         let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
         let mut new = old.clone();
-        for (_, codec, value) in self.wanted().filter(|(at, ..)| changed.contains(at)) {
+        for (_, codec, value) in self.wanted(|at| changed.contains(&at)) {
             names.iter().position(|name| *name == codec.name).into_iter().for_each(|at| new[at].clone_from(&value));
         }
         let table = &self.table;

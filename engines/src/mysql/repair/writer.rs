@@ -59,7 +59,7 @@ pub async fn rows(
             .await?;
     }
     while let Some((key, field, parcel)) = abridger.and_then(|abridger| abridger.next_parcel(view, &rows)) {
-        let sql = format!("SELECT {}{lock}", large::pieces(view, &key, field, &parcel.digest));
+        let sql = format!("SELECT {}", large::pieces(view, &key, field, &parcel.digest));
         session.stream(&sql, Limit::Silence, &mut |row| put(&parcel, row.unwrap_raw())).await?;
         parcel.seal()?;
     }
