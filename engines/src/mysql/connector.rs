@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use proto::{Error, ErrorKind, Result};
@@ -122,9 +123,12 @@ impl Connector {
         self.connect_for(Cargo::Queries).await
     }
 
-    async fn connect_for(&self, cargo: Cargo) -> Result<Conn> {
-        let opening = tokio::time::timeout(CONNECT_TIMEOUT, self.open(cargo));
-        opening.await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
+    /// Boxed, or the compiler would prove all of the driver `Send` again for each caller.
+    fn connect_for(&self, cargo: Cargo) -> BoxFuture<'_, Result<Conn>> {
+        Box::pin(async move {
+            let opening = tokio::time::timeout(CONNECT_TIMEOUT, self.open(cargo));
+            opening.await.map_err(|_| silence(&self.address, CONNECT_TIMEOUT))?
+        })
     }
 
     /// About as many as a check comes to use. A server gets them once, however many targets share it.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use proto::{ErrorKind, Result};
@@ -289,51 +290,55 @@ impl Session {
         outcome
     }
 
-    async fn send(&mut self, statements: &[&str], limit: Limit, each: Each<'_>) -> Result<()> {
-        self.ahead.clear();
-        let pool = self.pool.clone();
-        let connector = &pool.connector;
-        let side = connector.address.side;
-        let conn = self.conn.as_mut().filter(|_| self.busy.is_none());
-        let conn = conn.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
-        (self.busy, self.last_code) = (Some(pool.tidying.token()), None);
-        let heard = AtomicBool::new(false);
-        let query = async {
-            let sql: Vec<String> = statements.iter().map(|sql| pool.tag() + sql).collect();
-            let mut result = conn.query_iter(sql.join(";")).await?;
-            for at in 0..statements.len() {
-                while let Some(row) = result.next().await? {
-                    heard.store(limit == Limit::Silence, Ordering::Relaxed);
-                    if let Err(error) = each(at, row) {
-                        return Ok(Err(error));
+    /// Boxed, or the compiler would prove all of the driver `Send` again for each caller.
+    fn send<'a>(&'a mut self, statements: &'a [&'a str], limit: Limit, each: Each<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            self.ahead.clear();
+            let pool = self.pool.clone();
+            let connector = &pool.connector;
+            let side = connector.address.side;
+            let conn = self.conn.as_mut().filter(|_| self.busy.is_none());
+            let conn = conn.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
+            (self.busy, self.last_code) = (Some(pool.tidying.token()), None);
+            let heard = AtomicBool::new(false);
+            let query = async {
+                let sql: Vec<String> = statements.iter().map(|sql| pool.tag() + sql).collect();
+                let mut result = conn.query_iter(sql.join(";")).await?;
+                for at in 0..statements.len() {
+                    while let Some(row) = result.next().await? {
+                        heard.store(limit == Limit::Silence, Ordering::Relaxed);
+                        if let Err(error) = each(at, row) {
+                            return Ok(Err(error));
+                        }
                     }
                 }
-            }
-            result.drop_result().await.map(Ok)
-        };
-        let probe = || async {
-            let conn = connector.connect().await?;
-            drop(tokio::time::timeout(TIDY_LIMIT, conn.disconnect()).await);
-            Ok(())
-        };
-        let outcome = supervised(&connector.address, (connector.manners.query_timeout, &heard), probe, query).await?;
-        match outcome {
-            Ok(Ok(())) => {
-                self.busy = None;
+                result.drop_result().await.map(Ok)
+            };
+            let probe = || async {
+                let conn = connector.connect().await?;
+                drop(tokio::time::timeout(TIDY_LIMIT, conn.disconnect()).await);
                 Ok(())
-            }
-            Ok(Err(error)) => Err(error),
-            Err(cause) => {
-                let error = connector.explain(&cause);
-                (self.busy, self.last_code) = (None, error::code(&cause));
-                if error.kind == ErrorKind::Transient {
-                    // What broke this connection has likely broken the idle ones.
-                    pool.with_idle(Vec::clear);
-                    self.conn = None;
+            };
+            let outcome =
+                supervised(&connector.address, (connector.manners.query_timeout, &heard), probe, query).await?;
+            match outcome {
+                Ok(Ok(())) => {
+                    self.busy = None;
+                    Ok(())
                 }
-                Err(error)
+                Ok(Err(error)) => Err(error),
+                Err(cause) => {
+                    let error = connector.explain(&cause);
+                    (self.busy, self.last_code) = (None, error::code(&cause));
+                    if error.kind == ErrorKind::Transient {
+                        // What broke this connection has likely broken the idle ones.
+                        pool.with_idle(Vec::clear);
+                        self.conn = None;
+                    }
+                    Err(error)
+                }
             }
-        }
+        })
     }
 }
 

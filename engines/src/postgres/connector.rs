@@ -6,6 +6,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use proto::{Error, ErrorKind, Result};
 use tokio::task::AbortHandle;
 use tokio_postgres::Client;
@@ -120,18 +121,21 @@ impl Connector {
     }
 
     /// Fails with `ErrorKind::Moved` if the address now leads to another server.
-    pub async fn connect(&self) -> Result<Connection> {
-        let (Line { client, task }, way) = match self.way() {
-            Some(way) => (self.dialer.in_time(self.dialer.again(way)).await?, way),
-            None => self.dialer.find().await.map(|(line, way)| (line, self.way.get_or_init(|| way)))?,
-        };
-        let prepared = async { self.prepare(&client, way).await.map_err(|error| self.explain(&error)) };
-        let (now, process) = self.dialer.in_time(prepared).await.inspect_err(|_| task.abort())?;
-        if self.known.get_or_init(|| now.clone()).id != now.id {
-            let side = self.address.side;
-            return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
-        }
-        Ok(Connection { client, process, task })
+    /// Boxed, or the compiler would prove all of the driver `Send` again for each caller.
+    pub fn connect(&self) -> BoxFuture<'_, Result<Connection>> {
+        Box::pin(async move {
+            let (Line { client, task }, way) = match self.way() {
+                Some(way) => (self.dialer.in_time(self.dialer.again(way)).await?, way),
+                None => self.dialer.find().await.map(|(line, way)| (line, self.way.get_or_init(|| way)))?,
+            };
+            let prepared = async { self.prepare(&client, way).await.map_err(|error| self.explain(&error)) };
+            let (now, process) = self.dialer.in_time(prepared).await.inspect_err(|_| task.abort())?;
+            if self.known.get_or_init(|| now.clone()).id != now.id {
+                let side = self.address.side;
+                return Err(ErrorKind::Moved.because(format!("{side}: {} now leads to another server", self.address)));
+            }
+            Ok(Connection { client, process, task })
+        })
     }
 
     async fn prepare(&self, client: &Client, way: &Way) -> Result<(Known, String), tokio_postgres::Error> {

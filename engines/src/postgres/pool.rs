@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use proto::{ErrorKind, Result, lock};
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 use tokio_util::task::TaskTracker;
@@ -144,45 +145,48 @@ impl Session {
         outcome.map(drop)
     }
 
-    async fn send(&mut self, sql: &str, limit: Limit, each: Each<'_>) -> Result<u64> {
-        let pool = self.pool.clone();
-        let connector = &pool.connector;
-        let side = connector.address.side;
-        let connection = self.connection.as_ref().filter(|_| self.busy.is_none());
-        let connection =
-            connection.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
-        self.busy = Some(pool.tidying.token());
-        let heard = AtomicBool::new(false);
-        let query = async {
-            let sql = format!("/* rowproof run={} */ {sql}", connector.manners.run);
-            let mut messages = pin!(connection.client.simple_query_raw(&sql).await?);
-            let (mut results, mut affected) = (0, 0);
-            while let Some(message) = messages.try_next().await? {
-                match message {
-                    SimpleQueryMessage::Row(row) => {
-                        heard.store(limit == Limit::Silence, Relaxed);
-                        if let Err(error) = each(results - 1, &row) {
-                            return Ok(Err(error));
+    /// Boxed, or the compiler would prove all of the driver `Send` again for each caller.
+    fn send<'a>(&'a mut self, sql: &'a str, limit: Limit, each: Each<'a>) -> BoxFuture<'a, Result<u64>> {
+        Box::pin(async move {
+            let pool = self.pool.clone();
+            let connector = &pool.connector;
+            let side = connector.address.side;
+            let connection = self.connection.as_ref().filter(|_| self.busy.is_none());
+            let connection =
+                connection.ok_or_else(|| ErrorKind::Transient.because(format!("{side}: the connection was lost")))?;
+            self.busy = Some(pool.tidying.token());
+            let heard = AtomicBool::new(false);
+            let query = async {
+                let sql = format!("/* rowproof run={} */ {sql}", connector.manners.run);
+                let mut messages = pin!(connection.client.simple_query_raw(&sql).await?);
+                let (mut results, mut affected) = (0, 0);
+                while let Some(message) = messages.try_next().await? {
+                    match message {
+                        SimpleQueryMessage::Row(row) => {
+                            heard.store(limit == Limit::Silence, Relaxed);
+                            if let Err(error) = each(results - 1, &row) {
+                                return Ok(Err(error));
+                            }
                         }
+                        SimpleQueryMessage::RowDescription(_) => results += 1,
+                        SimpleQueryMessage::CommandComplete(rows) => affected += rows,
+                        _ => {}
                     }
-                    SimpleQueryMessage::RowDescription(_) => results += 1,
-                    SimpleQueryMessage::CommandComplete(rows) => affected += rows,
-                    _ => {}
                 }
+                Ok(Ok(affected))
+            };
+            let limit = (connector.manners.query_timeout, &heard);
+            let probe = || async { connector.connect().await.map(drop) };
+            let outcome = match supervised(&connector.address, limit, probe, pool.round_trip.time(query)).await? {
+                Ok(outcome) => Ok(outcome?),
+                Err(cause) => Err(connector.explain(&cause)),
+            };
+            self.busy = None;
+            if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Transient) {
+                self.after = After::Close;
             }
-            Ok(Ok(affected))
-        };
-        let limit = (connector.manners.query_timeout, &heard);
-        let probe = || async { connector.connect().await.map(drop) };
-        let outcome = match supervised(&connector.address, limit, probe, pool.round_trip.time(query)).await? {
-            Ok(outcome) => Ok(outcome?),
-            Err(cause) => Err(connector.explain(&cause)),
-        };
-        self.busy = None;
-        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Transient) {
-            self.after = After::Close;
-        }
-        outcome
+            outcome
+        })
     }
 }
 
