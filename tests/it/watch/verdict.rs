@@ -16,7 +16,9 @@ async fn after_the_full_pass_only_changed_rows_are_read() {
     let verified = watch.metric(VERIFIED).await;
     pair.source.run("UPDATE shop.orders SET hits = 5 WHERE id <= 10").await;
     watch.passes().await;
-    assert_eq!(watch.metric(ROWS_CHECKED).await, ROWS + 10.0);
+    // The target's own log names them too, and may do so after they have been read.
+    let read = watch.metric(ROWS_CHECKED).await - ROWS;
+    assert!((10.0..=20.0).contains(&read), "{read}");
     assert!(watch.metric(VERIFIED).await > verified);
 }
 
