@@ -13,6 +13,7 @@ mod server;
 mod store;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 /// Listing a table allocates for every cell, which this does faster than the system's allocator.
 #[global_allocator]
@@ -32,7 +33,8 @@ fn main() -> ExitCode {
     };
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(commands::run(&matches));
-        runtime.shutdown_background();
+        // The TLS library tears itself down at exit, and aborts if a worker is still in it.
+        runtime.shutdown_timeout(Duration::from_secs(2));
         outcome
     });
     if !matches!(outcome, Ok(0)) {

@@ -47,24 +47,42 @@ fn fields(view: &View, index: &Index) -> Vec<(usize, usize)> {
     index.parts.iter().filter_map(|part| Some((field(part.column)?, part.prefix.unwrap_or(usize::MAX)))).collect()
 }
 
-/// Errs towards calling values equal, as a collation may: that only costs a needless `Lift`.
+/// Equal for a missing and an extra row that may be one row with its key respelled: their keys and all their unique
+/// values are alike, so no third row waits for either. `None` for a changed row, and for a key with one spelling.
+pub fn likeness(view: &View, diff: &RowDiff) -> Option<u64> {
+    let row = diff.source.as_ref().xor(diff.target.as_ref()).filter(|_| !view.keyless && diff.key.has_text())?;
+    let mut hasher = DefaultHasher::new();
+    diff.key.0.iter().for_each(|value| hash_loosely(value, usize::MAX, &mut hasher));
+    for index in view.table.indexes.iter().filter(|index| index.unique) {
+        token(index, &fields(view, index), None, row).hash(&mut hasher);
+    }
+    Some(hasher.finish())
+}
+
 fn token(index: &Index, fields: &[(usize, usize)], input: Option<usize>, row: &[Value]) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     (&index.name, input).hash(&mut hasher);
     for (at, prefix) in fields.iter().copied().chain(input.map(|at| (at, usize::MAX))) {
-        match &row[at] {
-            Value::Null if Some(at) != input => return None,
-            Value::Text(text) => {
-                let text: String = text.chars().take(prefix).collect();
-                deunicode::deunicode(&text.to_lowercase()).to_lowercase().trim_end().hash(&mut hasher);
-            }
-            Value::Bytes(bytes) => bytes[..prefix.min(bytes.len())].hash(&mut hasher),
-            // Its prefix is not known.
-            Value::Digest(_) => {}
-            other => other.hash(&mut hasher),
+        if row[at] == Value::Null && Some(at) != input {
+            return None;
         }
+        hash_loosely(&row[at], prefix, &mut hasher);
     }
     Some(hasher.finish())
+}
+
+/// Errs towards calling values equal, as a collation may: that only costs a needless `Lift`.
+fn hash_loosely(value: &Value, prefix: usize, hasher: &mut DefaultHasher) {
+    match value {
+        Value::Text(text) => {
+            let text: String = text.chars().take(prefix).collect();
+            deunicode::deunicode(&text.to_lowercase()).to_lowercase().trim_end().hash(hasher);
+        }
+        Value::Bytes(bytes) => bytes[..prefix.min(bytes.len())].hash(hasher),
+        // Its prefix is not known.
+        Value::Digest(_) => {}
+        other => other.hash(hasher),
+    }
 }
 
 /// A step on the update with this index.

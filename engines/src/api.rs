@@ -79,8 +79,8 @@ pub trait Database: Send + Sync {
     /// The greatest value in an integer column.
     async fn greatest(&self, table: &TableName, column: &str) -> Result<Option<i128>>;
 
-    /// A figure that `--max-load` can name.
-    async fn load(&self, name: &str) -> Result<f64>;
+    /// A figure that `--max-load` can name. With `is_for_rate`, only its rise counts.
+    async fn load(&self, name: &str, is_for_rate: bool) -> Result<f64>;
 
     /// Takes a lock that no other client of the server can get while the lease lives; `None` if one has it. The
     /// server lets go of it within seconds of the last renewal, even if it takes the connection for alive.

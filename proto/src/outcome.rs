@@ -122,6 +122,12 @@ impl Step {
         }
     }
 
+    /// Whether it deletes a row, and `next` inserts one whose key the server may take for the same.
+    pub fn is_replaced_by(&self, next: &Self) -> bool {
+        matches!((self, next), (Self::Mend(old), Self::Mend(new)) if old.source.is_none() && new.target.is_none())
+            && self.diff().key.has_text()
+    }
+
     /// The same move for another difference.
     pub fn with(&self, diff: RowDiff) -> Self {
         match *self {

@@ -239,6 +239,11 @@ impl Hash for Float {
 pub struct Key(pub Vec<Value>);
 
 impl Key {
+    /// A collation may then call another key equal to it.
+    pub fn has_text(&self) -> bool {
+        self.0.iter().any(|value| matches!(value, Value::Text(_)))
+    }
+
     pub fn int(value: i128) -> Self {
         Self(vec![Value::Int(value)])
     }

@@ -36,7 +36,7 @@ impl Gauge {
     pub async fn read(&mut self) -> Result<()> {
         let mut values = Vec::new();
         for (name, _) in &self.limits {
-            values.push(self.server.load(counter(name).unwrap_or(name)).await?);
+            values.push(self.server.load(counter(name).unwrap_or(name), counter(name).is_some()).await?);
         }
         self.samples.retain(|(time, _)| time.elapsed() < LONGEST);
         self.samples.push_back((Instant::now(), values));

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use engines::{Batch, ChangeLog, Interests, LogReader, Resume};
+use engines::{Batch, ChangeLog, Interests, LogReader, Resume, TargetLog};
 use proto::{Affected, Error, ErrorKind, Key, Position, Result, TableName, View, lock};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
@@ -209,6 +209,7 @@ async fn read_on(follower: Weak<Follower>, reader: Box<dyn LogReader>) {
             Err(error) => error,
         };
         if reader.is_ok() {
+            let error = if follower.side == "target" { TargetLog::own_error(error.clone()) } else { error.clone() };
             tracing::warn!(%error, "lost the {}'s log", follower.side);
         }
         let may_pass = error.kind == ErrorKind::Transient;

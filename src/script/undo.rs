@@ -67,7 +67,7 @@ impl UndoScript {
             // As much room again as the file has, so that it is seldom written anew.
             None => self.file.metadata().and_then(|file| self.replace((file.len() as usize + length).min(MOST_ROOM))),
         };
-        added.inspect_err(|_| drop(self.transactions.pop()))
+        added.inspect_err(|_| self.transactions.truncate(self.transactions.len() - 1))
     }
 
     /// The last transaction changed nothing, so there is nothing to undo.

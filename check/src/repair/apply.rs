@@ -163,7 +163,7 @@ impl<'a> Mender<'a> {
                 continue;
             }
             // One row that the server refuses must not hold up the others.
-            for steps in inseparable(&steps) {
+            for steps in inseparable(plan, &steps) {
                 if !is_spared(&steps[0], &refusal) {
                     refusal = self.refusal(plan, steps).await?.or(refusal);
                 }

@@ -9,13 +9,21 @@ use proto::{ErrorKind, Kind, Result, RowDiff, Step, Value, ValueDigest, View};
 #[derive(Clone)]
 pub enum Statement {
     Text(String),
-    Piece { vault: Arc<Vault>, staging: &'static dyn Staging, field: usize, digest: ValueDigest, number: u64 },
+    /// It only fails if the server could not take a large value.
+    Admission(String),
+    Piece {
+        vault: Arc<Vault>,
+        staging: &'static dyn Staging,
+        field: usize,
+        digest: ValueDigest,
+        number: u64,
+    },
 }
 
 impl Statement {
     pub fn text(&self) -> Result<Cow<'_, str>> {
         Ok(match self {
-            Self::Text(text) => text.into(),
+            Self::Text(text) | Self::Admission(text) => text.into(),
             Self::Piece { vault, staging, field, digest, number } => {
                 staging.piece(*field, *number, &vault.piece(digest, *number)?).into()
             }
@@ -37,6 +45,12 @@ pub(super) async fn run(writer: &mut dyn Writer, statements: &[Statement]) -> Re
     Ok(changed)
 }
 
+/// Fails if an undo could not be run as the server is set up now.
+pub(super) async fn admit(writer: &mut dyn Writer, undo: &[Statement]) -> Result<()> {
+    let admissions: Vec<_> = undo.iter().filter(|one| matches!(one, Statement::Admission(_))).cloned().collect();
+    run(writer, &admissions).await.map(drop)
+}
+
 #[derive(Clone)]
 pub struct Speller {
     pub dialect: &'static dyn Dialect,
@@ -55,34 +69,35 @@ impl Speller {
     }
 
     pub fn transaction(&self, view: &View, steps: &[Step]) -> Result<Vec<Statement>> {
-        let mut statements = Vec::new();
-        for together in steps.chunk_by(|a, b| !a.diff().is_abridged() && !b.diff().is_abridged()) {
-            statements.extend(match together {
-                [step] => self.statements(view, step)?,
-                _ => self.texts(view, together),
-            });
-        }
-        Ok(statements)
+        // The dialect must see a delete with the insert that replaces its row. So no two of these write large values.
+        let is_together =
+            |a: &Step, b: &Step| a.is_replaced_by(b) || !(a.diff().is_abridged() || b.diff().is_abridged());
+        let all = steps.chunk_by(is_together).map(|steps| self.together(view, steps));
+        Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     pub fn statements(&self, view: &View, step: &Step) -> Result<Vec<Statement>> {
-        if !step.diff().is_abridged() {
-            return Ok(self.texts(view, std::slice::from_ref(step)));
+        self.together(view, std::slice::from_ref(step))
+    }
+
+    fn together(&self, view: &View, steps: &[Step]) -> Result<Vec<Statement>> {
+        if !steps.iter().any(|step| step.diff().is_abridged()) {
+            return Ok(self.texts(view, steps));
         }
         let Some((ref vault, staging)) = self.store else {
-            return Err(
-                ErrorKind::Setup.because(format!("a large value of {} was not read. Check again", view.table.name))
-            );
+            let table = &view.table.name;
+            return Err(ErrorKind::Setup.because(format!("a large value of {table} was not read. Check again")));
         };
-        let step = step.with(unabridged(step.diff().clone(), view, vault, staging)?);
-        let mut statements = Vec::new();
-        for (field, digest) in step.written_digests(view) {
+        let steps = steps.iter().map(|step| Ok(step.with(unabridged(step.diff().clone(), view, vault, staging)?)));
+        let (steps, mut statements) = (steps.collect::<Result<Vec<_>>>()?, Vec::new());
+        for (field, digest) in steps.iter().flat_map(|step| step.written_digests(view)) {
             let piece =
                 |number| Statement::Piece { vault: vault.clone(), staging, field, digest: digest.clone(), number };
+            statements.extend(staging.admission(digest).map(Statement::Admission));
             statements.extend((0..digest.length.div_ceil(PIECE)).map(piece));
-            statements.extend(staging.seal(field, digest).into_iter().map(Statement::Text));
+            statements.push(Statement::Text(staging.seal(field, digest)));
         }
-        statements.extend(self.texts(view, &[step]));
+        statements.extend(self.texts(view, &steps));
         Ok(statements)
     }
 

@@ -1,6 +1,9 @@
 //! From differing rows to the transactions that mend them.
 
-use comparator::{Claims, Move};
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use comparator::{Claims, Move, likeness};
 use proto::{DiffKind, Key, Plan, Result, RowDiff, Step, Value, View, Withheld};
 use reader::{Cursor, Spool};
 
@@ -12,9 +15,11 @@ const BYTES_PER_TRANSACTION: u64 = 8 << 20;
 /// a unique value is free before another row takes it.
 pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Vec<Step>) -> Result<()>) -> Result<()> {
     let (mut steps, mut lifted, mut bytes) = (Vec::new(), 0, 0);
-    let mut push = |step: Step| {
-        (lifted, bytes) = (lifted + step.lifts(), bytes + size(step.diff()));
-        steps.push(step);
+    let mut push = |replaced: Option<RowDiff>, step: Step| {
+        for step in replaced.map(Step::Mend).into_iter().chain([step]) {
+            (lifted, bytes) = (lifted + step.lifts(), bytes + size(step.diff()));
+            steps.push(step);
+        }
         if lifted > 0 || (steps.len() < STEPS_PER_TRANSACTION && bytes < BYTES_PER_TRANSACTION) {
             return Ok(());
         }
@@ -25,23 +30,27 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
     if inserts_first(plan) {
         kinds.reverse();
     }
-    let (spared, mut present) = (spared(plan), Vec::new());
-    for kind in kinds.into_iter().filter(|kind| spared.iter().all(|spared| !spared.kinds.contains(kind))) {
-        // The first pass shows which others are needed.
-        if !present.is_empty() && !present.contains(&kind) {
-            continue;
-        }
+    let Outline { present, mut replaced } = Outline::of(plan, diffs)?;
+    for kind in kinds.into_iter().filter(|kind| present.contains(kind)) {
         // Only the updates that touch a unique index need ordering, and of those only a few bytes are kept.
         let (mut claims, mut places) = (Vec::new(), Vec::new());
         let mut cursor = Cursor::new(0..diffs.end());
         while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
-            present.extend(Some(diff.kind()).filter(|kind| !present.contains(kind)));
             match (diff.kind() == kind && !diff.is_filtered_out).then(|| Claims::of(&plan.target, &diff)) {
                 Some(Some(claim)) => {
                     claims.push(claim);
                     places.push(start..cursor.rest.start);
                 }
-                Some(None) => push(Step::Mend(diff))?,
+                Some(None) => {
+                    match likeness(&plan.target, &diff).and_then(|like| Some((like, replaced.get(&like)?.clone()))) {
+                        Some((_, place)) if place.start == start => {}
+                        Some((like, place)) if kind == DiffKind::Missing => {
+                            replaced.remove(&like);
+                            push(Cursor::new(place).next(diffs)?, Step::Mend(diff))?;
+                        }
+                        _ => push(None, Step::Mend(diff))?,
+                    }
+                }
                 None => {}
             }
         }
@@ -56,17 +65,48 @@ pub fn transactions(plan: &Plan, diffs: &Spool<RowDiff>, mut emit: impl FnMut(Ve
                 slots[slot] = new;
                 slot
             };
-            push(match next {
+            let step = match next {
                 // With no transaction to roll back, a failed swap would lose the lifted row. Refused, it loses nothing.
                 Move::Lift(_) if plan.target.table.lacks_snapshots => continue,
                 Move::Restore(_) if plan.target.table.lacks_snapshots => Step::Mend(diff),
                 Move::Mend(_) => Step::Mend(diff),
                 Move::Lift(_) => Step::Lift(diff, swap(None, Some(at))),
                 Move::Restore(_) => Step::Restore(diff, swap(Some(at), None)),
-            })?;
+            };
+            push(None, step)?;
         }
     }
     if steps.is_empty() { Ok(()) } else { emit(steps) }
+}
+
+/// What must be known of all the rows before the first step.
+#[derive(Default)]
+struct Outline {
+    /// The kinds that there are to mend.
+    present: Vec<DiffKind>,
+    /// By their likeness, where the extra rows are that a missing one replaces. Each is all that the target has of that
+    /// row, so it is deleted only in the transaction of the insert.
+    replaced: HashMap<u64, Range<u64>>,
+}
+
+impl Outline {
+    fn of(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Self> {
+        let (mut outline, mut missing, spared) = (Self::default(), HashSet::new(), spared(plan));
+        let mut cursor = Cursor::new(0..diffs.end());
+        while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
+            let kind = diff.kind();
+            if diff.is_filtered_out || spared.iter().any(|spared| spared.kinds.contains(&kind)) {
+                continue;
+            }
+            outline.present.extend(Some(kind).filter(|kind| !outline.present.contains(kind)));
+            match likeness(&plan.target, &diff) {
+                Some(like) if kind == DiffKind::Extra => drop(outline.replaced.insert(like, start..cursor.rest.start)),
+                like => missing.extend(like),
+            }
+        }
+        outline.replaced.retain(|like, _| missing.contains(like));
+        Ok(outline)
+    }
 }
 
 fn size(diff: &RowDiff) -> u64 {
@@ -122,12 +162,12 @@ pub(super) fn uncompared(view: &View) -> Vec<usize> {
     (0..view.table.columns.len()).filter(is_left_out).collect()
 }
 
-/// The shortest runs of steps that leave no row lifted.
-pub(super) fn inseparable(steps: &[Step]) -> impl Iterator<Item = &[Step]> {
-    let mut lifted = 0;
-    steps.split_inclusive(move |step| {
-        lifted += step.lifts();
-        lifted == 0
+/// The shortest runs of steps that leave no row lifted, or deleted for an insert that is to come.
+pub(super) fn inseparable<'a>(plan: &'a Plan, steps: &'a [Step]) -> impl Iterator<Item = &'a [Step]> {
+    let (mut lifted, like) = (0, |step: &Step| likeness(&plan.target, step.diff()));
+    steps.chunk_by(move |a, b| {
+        lifted += a.lifts();
+        lifted > 0 || (a.is_replaced_by(b) && like(a).is_some() && like(a) == like(b))
     })
 }
 

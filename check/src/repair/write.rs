@@ -5,7 +5,7 @@ use std::sync::Arc;
 use engines::{Abridger, Relay};
 use proto::{DiffKind, Effect, Error, ErrorKind, Key, Plan, Result, Row, RowDiff, Step};
 
-use super::speller::{Statement, run};
+use super::speller::{Statement, admit, run};
 use super::steps::{inseparable, keys};
 use super::triggers;
 use super::undo::{Inverter, holds};
@@ -78,6 +78,7 @@ impl Writes<'_> {
             .rev()
             .map(|(step, known)| known.unwrap_or_else(|| inverter.inverse(step, &before, Some(&after))));
         let undo = inverses.collect::<Result<Vec<_>>>()?.concat();
+        admit(&mut *writer, &undo).await?;
         if is_rehearsed {
             writer.begin_rehearsal().await?;
             run(&mut *writer, &undo).await?;
@@ -120,7 +121,9 @@ impl Writes<'_> {
                 false => inverter.inverse(&step, &before, None),
             };
             let statements = session.speller.statements(&plan.target, &step)?;
-            (self.undo)(Some(inverse?))?;
+            let inverse = inverse?;
+            admit(&mut *writer, &inverse).await?;
+            (self.undo)(Some(inverse))?;
             match run(&mut *writer, &statements).await {
                 // The row may hold just what the step would have written, and its undo would then do harm.
                 Ok(0) => (self.undo)(None)?,
@@ -152,7 +155,7 @@ impl Writes<'_> {
         let session = self.session.clone();
         let inverter = Inverter::new(&plan.target, &session.speller);
         let before = stored(&session, plan, &inverter, steps).await?;
-        for steps in inseparable(steps) {
+        for steps in inseparable(plan, steps) {
             let inverses = steps.iter().rev().map(|step| inverter.inverse(&as_sent(step), &before, None));
             (self.undo)(Some(inverses.collect::<Result<Vec<_>>>()?.concat()))?;
             match relay.send(plan, steps).await {

@@ -110,7 +110,7 @@ impl Database for Server {
         Ok(None)
     }
 
-    async fn load(&self, _: &str) -> Result<f64> {
+    async fn load(&self, _: &str, _: bool) -> Result<f64> {
         Ok(0.0)
     }
 

@@ -6,11 +6,14 @@ pub trait Staging: Send + Sync {
     /// Whether `Dialect::statements` can test and write this field by its digest. `is_text` if the contents are UTF-8.
     fn takes(&self, view: &View, field: usize, is_text: bool) -> bool;
 
+    /// A statement that fails, with the remedy, if the server cannot put such a value together.
+    fn admission(&self, _digest: &ValueDigest) -> Option<String> {
+        None
+    }
+
     /// It changes no row.
     fn piece(&self, field: usize, number: u64, bytes: &[u8]) -> String;
 
-    /// What follows the last piece.
-    fn seal(&self, _field: usize, _digest: &ValueDigest) -> Vec<String> {
-        Vec::new()
-    }
+    /// What follows the last piece. With the step's own statements, it keeps a damaged value from being written.
+    fn seal(&self, field: usize, digest: &ValueDigest) -> String;
 }

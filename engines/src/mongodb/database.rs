@@ -70,7 +70,7 @@ impl Database for Server {
         Ok(None)
     }
 
-    async fn load(&self, name: &str) -> Result<f64> {
+    async fn load(&self, name: &str, _: bool) -> Result<f64> {
         let address = &self.connection.address;
         let status = match self.connection.run("admin", rawdoc! { "serverStatus": 1 }).await {
             Err(failure) if failure.code == Some(UNAUTHORIZED) => {

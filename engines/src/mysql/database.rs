@@ -84,7 +84,7 @@ impl Database for Server {
         Ok(self.reads.value(&sql).await?.parse().ok())
     }
 
-    async fn load(&self, name: &str) -> Result<f64> {
+    async fn load(&self, name: &str, _: bool) -> Result<f64> {
         let status = self.reads.records(&format!("SHOW GLOBAL STATUS LIKE {}", quote::text(name))).await?;
         let found = status.iter().find(|record| record.at(0).eq_ignore_ascii_case(name));
         found.and_then(|record| record.at(1).parse().ok()).ok_or_else(|| {

@@ -64,15 +64,15 @@ impl Staging for Variables {
         format!("SET @rowproof_piece_{number} = {}", bytes(piece))
     }
 
-    /// Past `max_allowed_packet`, CONCAT gives NULL with only a warning.
-    fn seal(&self, field: usize, digest: &ValueDigest) -> Vec<String> {
-        let pieces = (0..digest.length.div_ceil(PIECE)).map(|number| format!("@rowproof_piece_{number}"));
-        let (variable, length) = (variable(field), digest.length);
+    /// Past that limit, CONCAT gives NULL with only a warning.
+    fn admission(&self, ValueDigest { length, .. }: &ValueDigest) -> Option<String> {
         let refusal =
             format!("rowproof: a value of {length} bytes is larger than max_allowed_packet. Raise that setting");
-        vec![
-            format!("SET {variable} = CONCAT({})", list(pieces)),
-            format!("SET sql_mode = IF(LENGTH({variable}) <=> {length}, @@sql_mode, '{refusal}')"),
-        ]
+        Some(format!("SET sql_mode = IF(@@max_allowed_packet >= {length}, @@sql_mode, '{refusal}')"))
+    }
+
+    fn seal(&self, field: usize, digest: &ValueDigest) -> String {
+        let pieces = (0..digest.length.div_ceil(PIECE)).map(|number| format!("@rowproof_piece_{number}"));
+        format!("SET {} = CONCAT({})", variable(field), list(pieces))
     }
 }

@@ -80,8 +80,8 @@ impl Database for Server {
         Ok(greatest.parse().ok())
     }
 
-    async fn load(&self, name: &str) -> Result<f64> {
-        super::load::read(self, name).await
+    async fn load(&self, name: &str, is_for_rate: bool) -> Result<f64> {
+        super::load::read(self, name, is_for_rate).await
     }
 
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {

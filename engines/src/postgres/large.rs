@@ -4,7 +4,7 @@ use proto::{ErrorKind, Key, Kind, Result, Span, ValueDigest, View};
 use tokio_postgres::SimpleQueryRow;
 
 use super::column::{Base, Codec};
-use super::query;
+use super::{query, quote};
 use crate::sql::list;
 use crate::{PIECE, Parcel, Staging};
 
@@ -60,17 +60,25 @@ pub fn put(parcel: &Parcel<'_>, row: &SimpleQueryRow) -> Result<()> {
 }
 
 pub fn holds(codec: &Codec, digest: &ValueDigest) -> String {
-    format!("sha256({}) = decode('{}', 'hex')", bytes(codec).unwrap_or_default(), hex::encode(digest.sha256))
+    has_digest(&bytes(codec).unwrap_or_default(), digest)
+}
+
+fn has_digest(bytes: &str, digest: &ValueDigest) -> String {
+    format!("sha256({bytes}) = decode('{}', 'hex')", hex::encode(digest.sha256))
 }
 
 /// The value whose pieces have been set.
 pub fn staged(codec: &Codec, field: usize, digest: &ValueDigest) -> String {
-    let whole = format!(
+    let whole = joined(field, digest);
+    if codec.base == Base::Text { format!("convert_from({whole}, 'UTF8')") } else { whole }
+}
+
+fn joined(field: usize, digest: &ValueDigest) -> String {
+    format!(
         "(SELECT string_agg(decode(current_setting('rowproof.large_{field}_' || n), 'hex'), ''::bytea ORDER BY n) \
          FROM generate_series(0, {}) n)",
         digest.length.div_ceil(PIECE) - 1
-    );
-    if codec.base == Base::Text { format!("convert_from({whole}, 'UTF8')") } else { whole }
+    )
 }
 
 /// They need no privilege, and end with the transaction.
@@ -85,5 +93,12 @@ impl Staging for LocalSettings {
     /// pg_stat_statements would keep the whole text of each SET.
     fn piece(&self, field: usize, number: u64, piece: &[u8]) -> String {
         format!("SELECT FROM set_config('rowproof.large_{field}_{number}', '{}', true)", hex::encode(piece))
+    }
+
+    /// An error ends the transaction.
+    fn seal(&self, field: usize, digest: &ValueDigest) -> String {
+        let is_whole = has_digest(&joined(field, digest), digest);
+        let refusal = "RAISE EXCEPTION 'rowproof: a large value is damaged. Write the script again'";
+        format!("DO {}", quote::text(&format!("BEGIN IF ({is_whole}) IS NOT TRUE THEN {refusal}; END IF; END")))
     }
 }

@@ -26,8 +26,8 @@ const COUNTERS: [&str; 9] = [
     "temp_bytes",
 ];
 
-pub async fn read(server: &Server, name: &str) -> Result<f64> {
-    if let Some(sql) = counter(server, &name.to_lowercase()) {
+pub async fn read(server: &Server, name: &str, is_for_rate: bool) -> Result<f64> {
+    if let Some(sql) = counter(server, &name.to_lowercase()).filter(|_| is_for_rate) {
         let [count] = server.pool.row(&sql).await?;
         return Ok(count.parse().unwrap_or(0.0));
     }

@@ -52,8 +52,7 @@ pub async fn connect(options: &Options, run: &Run) -> Result<Preflight> {
     Ok(preflight)
 }
 
-pub const NO_PASSWORD: &str =
-    "a repair asks the servers again, and no password is stored: give --source and --target as for the check";
+pub const NO_PASSWORD: &str = "a repair asks the servers again. They must be up and, as no password is stored, be given with --source and --target";
 
 pub fn admit_servers(run: &Run, link: &Link) -> Result<()> {
     for (side, checked, now) in

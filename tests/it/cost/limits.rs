@@ -88,5 +88,7 @@ async fn on_postgres_too() {
         watch
     };
     tokio::select! { watch = paused => watch, never = traffic => never }.passes().await;
-    rowproof.check(&["--max-load", "Bytes_sent/s=1"]).await.refuses(&["Bytes_sent", "wal_bytes"]);
+    for limit in ["Bytes_sent/s=1", "xact_commit=5"] {
+        rowproof.check(&["--max-load", limit]).await.refuses(&["with /s one of wal_bytes"]);
+    }
 }

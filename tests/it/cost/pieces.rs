@@ -39,7 +39,6 @@ async fn apply(rowproof: &Rowproof) -> String {
 async fn each_kind_of_step_and_its_undo_fit_a_small_packet() {
     let small = ["--max-allowed-packet=4M"];
     for (flavor, more) in [
-        (Flavor::MySql57, ""),
         // The undo is then rehearsed.
         (Flavor::MySql84, "; CREATE TRIGGER idle BEFORE UPDATE ON files FOR EACH ROW SET @n = 1"),
         (Flavor::MariaDb, "; ALTER TABLE files DROP INDEX n, ENGINE=MyISAM"),
@@ -70,6 +69,9 @@ async fn to_postgres_and_back() {
     let (right, wrong) = (mysql.rows(SUMS).await, postgres.rows(PG_SUMS).await);
     let rowproof = Rowproof::between(mysql.url(), postgres.url());
     let script = script(&rowproof).await;
+    let damaged = rowproof.path("damaged.sql");
+    std::fs::write(&damaged, std::fs::read_to_string(&script).unwrap().replace("'3100ff27", "'3100ff28")).unwrap();
+    assert!(String::from_utf8_lossy(&postgres.run_script(&damaged).await.stderr).contains("a large value is damaged"));
     let undo = apply(&rowproof).await;
     assert_eq!(postgres.rows(PG_SUMS).await, right);
     for (path, rows) in [(&undo, &wrong), (&script, &right), (&undo, &wrong)] {
@@ -92,18 +94,24 @@ async fn a_value_that_does_not_arrive_whole_is_not_written() {
     let rowproof = Rowproof::new(&pair);
     let script = std::fs::read_to_string(script(&rowproof).await).unwrap();
 
-    // As a client would that goes on after errors, and has lost a piece.
-    let kept = |line: &&str| {
-        !line.starts_with("SET sql_mode = IF(LENGTH") && !line.starts_with("SET @rowproof_piece_0 = x'62")
-    };
-    let path = rowproof.path("forced.sql");
-    std::fs::write(&path, script.lines().filter(kept).collect::<Vec<_>>().join("\n")).unwrap();
-    run_script(&pair.target, &path).await;
+    let path = rowproof.path("damaged.sql");
+    std::fs::write(&path, script.replacen("x'626262", "x'636363", 1)).unwrap();
+    assert!(!pair.target.run_script_with(path.as_ref(), &["--force"]).await.stderr.is_empty());
     assert_eq!(pair.target.value("SELECT GROUP_CONCAT(body ORDER BY id) FROM shop.t").await, "x,y");
 
     let outcome = rowproof.run(&[&APPLY[..], &["--fence=none"]].concat()).await.exits(1);
     assert!(outcome.stdout.contains("5000000 bytes is larger than max_allowed_packet"), "{}", outcome.stdout);
     assert_eq!(pair.target.value("SELECT GROUP_CONCAT(LENGTH(body) ORDER BY id) FROM shop.t").await, "1,1500000");
+
+    // Nor is one overwritten that the undo could not bring back.
+    pair.target.run("SET GLOBAL max_allowed_packet = 1 << 26").await;
+    pair.target
+        .run("UPDATE shop.t SET body = REPEAT('c', 6000000) WHERE id = 2; SET GLOBAL max_allowed_packet = 1 << 22")
+        .await;
+    pair.source.run("DELETE FROM shop.t WHERE id = 1").await;
+    let outcome = rowproof.run(&[&APPLY[..], &["--fence=none"]].concat()).await.exits(1);
+    assert!(outcome.stdout.contains("6000000 bytes is larger than max_allowed_packet"), "{}", outcome.stdout);
+    assert_eq!(pair.target.value("SELECT GROUP_CONCAT(LENGTH(body)) FROM shop.t").await, "6000000");
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod interrupted;
 mod postgres;
 mod publications;
 mod random;
+mod refused;
 mod relay;
 pub mod rig;
 mod topology;

@@ -8,7 +8,7 @@ mod writer;
 pub use audience::{LEAVE_GALERA, script_target};
 use proto::{Span, Step, View};
 pub use relay::StatementRelay;
-use statements::{Mending, NO_GAP_LOCKS, SETTINGS};
+use statements::{Mending, NO_GAP_LOCKS, SETTINGS, choice, roll_back_if};
 pub use writer::MySqlWriter;
 
 use super::column::Codec;
@@ -43,10 +43,7 @@ impl Dialect for MySqlDialect {
 
     fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame {
         // For a client that goes on after an error, as with --force.
-        let read_only_unless = |test: &str| {
-            let guard = format!("SET @rowproof_guard = IF({test}, 'DO 0', 'SET SESSION TRANSACTION READ ONLY')");
-            [guard, "PREPARE rowproof_guard FROM @rowproof_guard".into(), "EXECUTE rowproof_guard".into()]
-        };
+        let read_only_unless = |test: &str| choice(test, "DO 0", "SET SESSION TRANSACTION READ ONLY");
         let mut prologue: Vec<String> = SETTINGS.map(String::from).into();
         prologue.push(format!("SET @rowproof_here = {}", target.test));
         prologue.extend(read_only_unless("@rowproof_here"));
@@ -73,6 +70,13 @@ impl Dialect for MySqlDialect {
 
     fn statements(&self, view: &View, steps: &[Step]) -> Vec<String> {
         let codecs = Codec::all(view);
-        steps.iter().flat_map(|step| Mending::new(view, &codecs, step.diff()).statements(step)).collect()
+        let statements = |(at, step): (usize, &Step)| {
+            let row = Mending::new(view, &codecs, step.diff());
+            let replaces = !view.keyless && steps[..at].last().is_some_and(|last| last.is_replaced_by(step));
+            row.statements(step)
+                .into_iter()
+                .chain(replaces.then(|| roll_back_if(&row.is_absent())).into_iter().flatten())
+        };
+        steps.iter().enumerate().flat_map(statements).collect()
     }
 }

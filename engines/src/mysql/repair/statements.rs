@@ -23,6 +23,17 @@ pub const SETTINGS: [&str; 5] = [
     "SET sql_safe_updates = 0",
 ];
 
+/// Runs one statement or the other.
+pub fn choice(test: &str, then: &str, otherwise: &str) -> [String; 3] {
+    let guard = format!("SET @rowproof_guard = IF({test}, '{then}', '{otherwise}')");
+    [guard, "PREPARE rowproof_guard FROM @rowproof_guard".into(), "EXECUTE rowproof_guard".into()]
+}
+
+/// For a client that goes on after an error, and would commit a delete without its insert.
+pub fn roll_back_if(is_lost: &str) -> Vec<String> {
+    choice(is_lost, "ROLLBACK AND CHAIN", "DO 0").into()
+}
+
 pub struct Mending<'a> {
     view: &'a View,
     codecs: &'a [Codec],
@@ -43,7 +54,10 @@ impl<'a> Mending<'a> {
             && !table.lacks_snapshots;
         let statements = match (step, self.diff.kind()) {
             (Step::Lift(_, slot), _) => self.lift(&slot.to_string()),
-            (Step::Restore(_, slot), _) => self.restore(&slot.to_string()),
+            (Step::Restore(_, slot), _) => {
+                let slot = slot.to_string();
+                [self.restore(&slot), roll_back_if(&self.is_out(&slot))].concat()
+            }
             (Step::Mend(_), DiffKind::Missing) => self.insert(),
             (Step::Mend(_), DiffKind::Extra) => return self.delete(),
             (Step::Mend(_), DiffKind::Changed) => match self.update() {
@@ -150,8 +164,7 @@ impl<'a> Mending<'a> {
             self.wanted(|_| true).map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
         let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", names.join(", "), values.join(", "));
         if !self.view.keyless {
-            let (has_key, staged) = (self.has_key(), self.and_is_staged());
-            let insert = format!("{insert} NOT EXISTS (SELECT 1 FROM {table} WHERE {has_key}){staged}");
+            let insert = format!("{insert} {}{}", self.is_absent(), self.and_is_staged());
             return [vec![insert], self.correction(&names, &values)].concat();
         }
         let copies = std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize);
@@ -211,6 +224,14 @@ impl<'a> Mending<'a> {
         ]
     }
 
+    pub fn is_absent(&self) -> String {
+        format!("NOT EXISTS (SELECT 1 FROM {} WHERE {})", self.table, self.has_key())
+    }
+
+    fn is_out(&self, slot: &str) -> String {
+        format!("@rowproof_{slot} AND {}", self.is_absent())
+    }
+
     /// The second statement acts only where a client has gone on after the first was refused.
     fn restore(&self, slot: &str) -> Vec<String> {
         let (names, old): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
@@ -220,7 +241,7 @@ impl<'a> Mending<'a> {
             names.iter().position(|name| *name == codec.name).into_iter().for_each(|at| new[at].clone_from(&value));
         }
         let table = &self.table;
-        let is_out = format!("@rowproof_{slot} AND NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.has_key());
+        let is_out = self.is_out(slot);
         let insert = |values: &[String], staged: &str| {
             vec![format!(
                 "INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE {is_out}{staged}",

@@ -136,10 +136,14 @@ impl Server {
 
     /// Feeds a file to the stock client, in a default session with no database chosen.
     pub async fn run_script(&self, path: impl AsRef<Path>) -> Output {
-        let path = path.as_ref();
+        self.run_script_with(path.as_ref(), &[]).await
+    }
+
+    pub async fn run_script_with(&self, path: &Path, options: &[&str]) -> Output {
         tokio::process::Command::new(self.flavor.client_program())
             .args(["--no-defaults", "--protocol=TCP", "--host=127.0.0.1", "--user=root"])
             .arg(format!("--port={}", self.port))
+            .args(options)
             .stdin(File::open(path).unwrap_or_else(|error| panic!("cannot open {}: {error}", path.display())))
             .kill_on_drop(true)
             .output()
