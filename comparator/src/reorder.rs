@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proto::{Index, IndexPart, RowDiff, Value, View};
+use proto::{Index, RowDiff, Value, View};
 
 /// Marks the hash of a value that only may be unique.
 const GUESS: u64 = 1 << 63;
@@ -22,8 +22,7 @@ impl Claims {
         let mut claims = Self::default();
         for index in view.table.indexes.iter().filter(|index| index.unique) {
             let fields = fields(view, index);
-            let is_computed = |part: &IndexPart| part.column.is_none_or(|at| view.table.columns[at].unstored);
-            let is_guess = index.parts.iter().any(is_computed);
+            let is_guess = is_guess(view, index);
             let mut claim = |input: Option<usize>| {
                 let token = |row| Some(token(index, &fields, input, row)? >> 1 | if is_guess { GUESS } else { 0 });
                 claims.frees.extend(token(held));
@@ -47,16 +46,28 @@ fn fields(view: &View, index: &Index) -> Vec<(usize, usize)> {
     index.parts.iter().filter_map(|part| Some((field(part.column)?, part.prefix.unwrap_or(usize::MAX)))).collect()
 }
 
-/// Equal for a missing and an extra row that may be one row with its key respelled: their keys and all their unique
-/// values are alike, so no third row waits for either. `None` for a changed row, and for a key with one spelling.
-pub fn likeness(view: &View, diff: &RowDiff) -> Option<u64> {
+/// Equal for a missing and an extra row that may be one row with its key respelled: the first part if their keys are
+/// alike, and the second if no row with another key can be waiting for a unique value of the extra one. `None` for a
+/// changed row, and for a key with one spelling.
+pub fn likeness(view: &View, diff: &RowDiff) -> Option<(u64, u64)> {
     let row = diff.source.as_ref().xor(diff.target.as_ref()).filter(|_| !view.keyless && diff.key.has_text())?;
-    let mut hasher = DefaultHasher::new();
-    diff.key.0.iter().for_each(|value| hash_loosely(value, usize::MAX, &mut hasher));
+    let (mut key, mut rest) = (DefaultHasher::new(), DefaultHasher::new());
+    diff.key.0.iter().for_each(|value| hash_loosely(value, usize::MAX, &mut key));
     for index in view.table.indexes.iter().filter(|index| index.unique) {
-        token(index, &fields(view, index), None, row).hash(&mut hasher);
+        let fields = fields(view, index);
+        if is_guess(view, index) {
+            row[view.key_len..].hash(&mut rest);
+        }
+        if !(0..view.key_len).all(|at| fields.iter().any(|field| field.0 == at)) {
+            fields.iter().for_each(|(at, _)| row[*at].hash(&mut rest));
+        }
     }
-    Some(hasher.finish())
+    Some((key.finish(), rest.finish()))
+}
+
+/// Whether it is on an expression, whose inputs are not known.
+fn is_guess(view: &View, index: &Index) -> bool {
+    index.parts.iter().any(|part| part.column.is_none_or(|at| view.table.columns[at].unstored))
 }
 
 fn token(index: &Index, fields: &[(usize, usize)], input: Option<usize>, row: &[Value]) -> Option<u64> {

@@ -1,6 +1,6 @@
 //! From differing rows to the transactions that mend them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use comparator::{Claims, Move, likeness};
@@ -86,12 +86,12 @@ struct Outline {
     present: Vec<DiffKind>,
     /// By their likeness, where the extra rows are that a missing one replaces. Each is all that the target has of that
     /// row, so it is deleted only in the transaction of the insert.
-    replaced: HashMap<u64, Range<u64>>,
+    replaced: HashMap<(u64, u64), Range<u64>>,
 }
 
 impl Outline {
     fn of(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Self> {
-        let (mut outline, mut missing, spared) = (Self::default(), HashSet::new(), spared(plan));
+        let (mut outline, mut missing, spared) = (Self::default(), HashMap::<_, Vec<_>>::new(), spared(plan));
         let mut cursor = Cursor::new(0..diffs.end());
         while let (start, Some(diff)) = (cursor.rest.start, cursor.next(diffs)?) {
             let kind = diff.kind();
@@ -101,10 +101,12 @@ impl Outline {
             outline.present.extend(Some(kind).filter(|kind| !outline.present.contains(kind)));
             match likeness(&plan.target, &diff) {
                 Some(like) if kind == DiffKind::Extra => drop(outline.replaced.insert(like, start..cursor.rest.start)),
-                like => missing.extend(like),
+                Some((key, rest)) => missing.entry(key).or_default().push(rest),
+                None => {}
             }
         }
-        outline.replaced.retain(|like, _| missing.contains(like));
+        // It may be in the way of each missing row whose key is alike, so there must be no other.
+        outline.replaced.retain(|(key, rest), _| missing.get(key).is_some_and(|rests| rests[..] == [*rest]));
         Ok(outline)
     }
 }

@@ -3,7 +3,7 @@
 use testkit::{Flavor, Pair};
 
 use super::rig::{apply, contents, run_script};
-use crate::postgres::rig::AT_REST;
+use crate::postgres::rig::{AT_REST, assert_same_rows, between, twins};
 use crate::support::Rowproof;
 
 #[tokio::test]
@@ -27,8 +27,7 @@ async fn a_respelled_key_and_a_swap_outlast_a_refusal_also_under_force() {
         pair.source.run(&format!("{} {source}", tables(9))).await;
         pair.target.run(&format!("{} {target}", tables(3))).await;
         let (rowproof, swaps) = (Rowproof::new(&pair), contents(&pair.target, "shop.swaps").await);
-        let script = rowproof.path("repair.sql");
-        rowproof.check(&[&AT_REST[..], &["--no-structure", "--repair-sql", &script]].concat()).await.exits(1);
+        let script = script(&rowproof).await;
         let names =
             async || pair.target.value("SELECT GROUP_CONCAT(id ORDER BY id) FROM shop.names WHERE id < 'x'").await;
 
@@ -45,4 +44,46 @@ async fn a_respelled_key_and_a_swap_outlast_a_refusal_also_under_force() {
             pair.assert_same_rows(table).await;
         }
     }
+}
+
+async fn script(rowproof: &Rowproof) -> String {
+    let path = rowproof.path("repair.sql");
+    rowproof.check(&[&AT_REST[..], &["--no-structure", "--repair-sql", &path]].concat()).await.exits(1);
+    path
+}
+
+#[tokio::test]
+async fn a_respelled_key_holds_up_no_other_row_and_a_rounded_one_undoes_none() {
+    let pair = Pair::unrelated(Flavor::MySql84).await;
+    let tables = |digits: u8| {
+        format!(
+            "CREATE DATABASE shop; USE shop; CREATE TABLE rounded (k VARCHAR(9), at DATETIME({digits}), PRIMARY KEY (k, at)); \
+             CREATE TABLE accents (k VARCHAR(9) COLLATE utf8mb4_0900_as_ci PRIMARY KEY, u INT UNIQUE); \
+             CREATE TABLE cased (k VARCHAR(9) PRIMARY KEY, u VARCHAR(9) COLLATE utf8mb4_bin UNIQUE); \
+             CREATE TABLE lowered (k VARCHAR(9) PRIMARY KEY, u VARCHAR(9), UNIQUE ((LOWER(u))));"
+        )
+    };
+    let source = "INSERT INTO accents VALUES ('á', 1), ('A', 2); INSERT INTO cased VALUES ('A', 'X'), ('b', 'x'); \
+        INSERT INTO lowered VALUES ('A', 'new'), ('b', 'x'); INSERT INTO rounded VALUES ('a', '2020-01-01 00:00:00.4')";
+    let target = "INSERT INTO accents VALUES ('a', 1); INSERT INTO cased VALUES ('a', 'x'), ('b', 'y'); \
+        INSERT INTO lowered SELECT * FROM cased; INSERT INTO rounded VALUES ('z', '2020-01-01')";
+    pair.source.run(&(tables(3) + source)).await;
+    pair.target.run(&(tables(0) + target)).await;
+    let rowproof = Rowproof::new(&pair);
+    run_script(&pair.target, &script(&rowproof).await).await;
+    for table in ["shop.accents", "shop.cased", "shop.lowered"] {
+        pair.assert_same_rows(table).await;
+    }
+    assert_eq!(pair.target.value("SELECT GROUP_CONCAT(k) FROM shop.rounded").await, "a");
+}
+
+#[tokio::test]
+async fn nor_does_one_under_a_partial_index() {
+    let (source, target) =
+        twins("CREATE TABLE t (k text PRIMARY KEY, u int, live bool); CREATE UNIQUE INDEX ON t (u) WHERE live").await;
+    source.run("INSERT INTO t VALUES ('A', 1, false), ('b', 1, true)").await;
+    target.run("INSERT INTO t VALUES ('a', 1, true), ('b', 1, false)").await;
+    let rowproof = between(&source, &target);
+    assert!(target.run_script(script(&rowproof).await).await.status.success());
+    assert_same_rows(&source, &target, "public.t").await;
 }

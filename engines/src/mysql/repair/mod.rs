@@ -8,7 +8,7 @@ mod writer;
 pub use audience::{LEAVE_GALERA, script_target};
 use proto::{Span, Step, View};
 pub use relay::StatementRelay;
-use statements::{Mending, NO_GAP_LOCKS, SETTINGS, choice, roll_back_if};
+use statements::{Mending, NO_GAP_LOCKS, SETTINGS, choice};
 pub use writer::MySqlWriter;
 
 use super::column::Codec;
@@ -71,11 +71,8 @@ impl Dialect for MySqlDialect {
     fn statements(&self, view: &View, steps: &[Step]) -> Vec<String> {
         let codecs = Codec::all(view);
         let statements = |(at, step): (usize, &Step)| {
-            let row = Mending::new(view, &codecs, step.diff());
-            let replaces = !view.keyless && steps[..at].last().is_some_and(|last| last.is_replaced_by(step));
-            row.statements(step)
-                .into_iter()
-                .chain(replaces.then(|| roll_back_if(&row.is_absent())).into_iter().flatten())
+            let replaces = steps[..at].last().is_some_and(|last| last.is_replaced_by(step));
+            Mending::new(view, &codecs, step.diff()).statements(step, replaces)
         };
         steps.iter().enumerate().flat_map(statements).collect()
     }

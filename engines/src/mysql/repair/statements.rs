@@ -14,6 +14,9 @@ const STRICT: &str = "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,AL
 /// Only so does an ENUM take its error value.
 const LENIENT: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
 
+/// It is -1 after an error.
+const NOTE_INSERT: &str = "SET @rowproof_new = ROW_COUNT()";
+
 pub const SETTINGS: [&str; 5] = [
     "SET NAMES utf8mb4",
     "SET time_zone = '+00:00'",
@@ -30,7 +33,7 @@ pub fn choice(test: &str, then: &str, otherwise: &str) -> [String; 3] {
 }
 
 /// For a client that goes on after an error, and would commit a delete without its insert.
-pub fn roll_back_if(is_lost: &str) -> Vec<String> {
+fn roll_back_if(is_lost: &str) -> Vec<String> {
     choice(is_lost, "ROLLBACK AND CHAIN", "DO 0").into()
 }
 
@@ -46,7 +49,8 @@ impl<'a> Mending<'a> {
         Self { view, codecs, table: quote::table(&view.table.name), diff }
     }
 
-    pub fn statements(&self, step: &Step) -> Vec<String> {
+    /// With `replaces`, the row that was deleted just before may be this one under another spelling of its key.
+    pub fn statements(&self, step: &Step, replaces: bool) -> Vec<String> {
         let table = &self.view.table;
         // A trigger that rewrites updates does not see a row that is taken out and put back.
         let reinserts = table.effect_of(&[DiffKind::Changed]) == Effect::Rewrites
@@ -58,7 +62,7 @@ impl<'a> Mending<'a> {
                 let slot = slot.to_string();
                 [self.restore(&slot), roll_back_if(&self.is_out(&slot))].concat()
             }
-            (Step::Mend(_), DiffKind::Missing) => self.insert(),
+            (Step::Mend(_), DiffKind::Missing) => self.insert(replaces),
             (Step::Mend(_), DiffKind::Extra) => return self.delete(),
             (Step::Mend(_), DiffKind::Changed) => match self.update() {
                 Some(_) if reinserts => [self.lift("own"), self.restore("own")].concat(),
@@ -85,7 +89,7 @@ impl<'a> Mending<'a> {
         }
         let sets = list(names.iter().zip(values).map(|(name, value)| format!("{name} = {value}")));
         vec![
-            "SET @rowproof_new = ROW_COUNT()".into(),
+            NOTE_INSERT.into(),
             format!("UPDATE {} SET {sets} WHERE {} AND @rowproof_new > 0 LIMIT 1", self.table, self.has_key()),
         ]
     }
@@ -158,14 +162,20 @@ impl<'a> Mending<'a> {
         format!("SELECT COUNT(*) = {} INTO @rowproof_seen FROM {table} WHERE {copy}", self.diff.held)
     }
 
-    fn insert(&self) -> Vec<String> {
+    fn insert(&self, replaces: bool) -> Vec<String> {
         let table = &self.table;
         let (names, values): (Vec<_>, Vec<_>) =
             self.wanted(|_| true).map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
         let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", names.join(", "), values.join(", "));
         if !self.view.keyless {
             let insert = format!("{insert} {}{}", self.is_absent(), self.and_is_staged());
-            return [vec![insert], self.correction(&names, &values)].concat();
+            let mut rest = self.correction(&names, &values);
+            if replaces {
+                rest.extend(rest.is_empty().then(|| NOTE_INSERT.into()));
+                // A row that went in under a rounded or rewritten key is absent too, and not lost.
+                rest.extend(roll_back_if(&format!("@rowproof_new < 1 AND {}", self.is_absent())));
+            }
+            return [vec![insert], rest].concat();
         }
         let copies = std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize);
         std::iter::once(self.count_copies()).chain(copies).collect()
@@ -224,7 +234,7 @@ impl<'a> Mending<'a> {
         ]
     }
 
-    pub fn is_absent(&self) -> String {
+    fn is_absent(&self) -> String {
         format!("NOT EXISTS (SELECT 1 FROM {} WHERE {})", self.table, self.has_key())
     }
 
