@@ -6,7 +6,7 @@ use testkit::postgres::{Postgres, Version};
 use testkit::{Flavor, Pair, Server};
 
 use crate::postgres::rig::AT_REST;
-use crate::repair::rig::{APPLY, run_script};
+use crate::repair::rig::{self, APPLY, run_script};
 use crate::support::{Outcome, Rowproof};
 
 /// No two pieces are alike, and a character spans the end of the first.
@@ -22,8 +22,7 @@ const PG_SUMS: &str = "SELECT id, n, encode(sha256(body), 'hex'), encode(sha256(
     encode(sha256(convert_to(old, 'LATIN1')), 'hex') FROM shop.files ORDER BY id";
 
 async fn script(rowproof: &Rowproof) -> String {
-    let path = rowproof.path("repair.sql");
-    rowproof.check(&[&AT_REST[..], &["--no-structure", "--repair-sql", &path]].concat()).await.exits(1);
+    let path = rig::script(rowproof).await;
     let longest = std::fs::read_to_string(&path).unwrap().lines().map(str::len).max().unwrap();
     assert!(longest < 2_200_000, "{longest}");
     path

@@ -2,8 +2,8 @@
 
 use testkit::{Flavor, Pair};
 
-use super::rig::{apply, contents, run_script};
-use crate::postgres::rig::{AT_REST, assert_same_rows, between, twins};
+use super::rig::{apply, contents, run_script, script};
+use crate::postgres::rig::{assert_same_rows, between, twins};
 use crate::support::Rowproof;
 
 #[tokio::test]
@@ -44,12 +44,6 @@ async fn a_respelled_key_and_a_swap_outlast_a_refusal_also_under_force() {
             pair.assert_same_rows(table).await;
         }
     }
-}
-
-async fn script(rowproof: &Rowproof) -> String {
-    let path = rowproof.path("repair.sql");
-    rowproof.check(&[&AT_REST[..], &["--no-structure", "--repair-sql", &path]].concat()).await.exits(1);
-    path
 }
 
 #[tokio::test]

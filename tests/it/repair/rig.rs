@@ -5,6 +5,7 @@ use std::process::Command;
 use testkit::{Server, eventually};
 use tokio::process::Child;
 
+use crate::postgres::rig::AT_REST;
 use crate::support::{Outcome, Rowproof};
 
 pub const APPLY: [&str; 4] = ["repair", "--apply", "--rechecks=0", "--max-lag=5s"];
@@ -21,6 +22,13 @@ pub async fn contents(server: &Server, table: &str) -> Vec<Vec<Option<String>>> 
     let mut rows = server.rows(&format!("SELECT * FROM {table}")).await;
     rows.sort();
     rows
+}
+
+/// Checks data at rest that differs, and returns the path of the script.
+pub async fn script(rowproof: &Rowproof) -> String {
+    let path = rowproof.path("repair.sql");
+    rowproof.check(&[&AT_REST[..], &["--no-structure", "--repair-sql", &path]].concat()).await.exits(1);
+    path
 }
 
 pub async fn run_script(server: &Server, path: &str) {
