@@ -97,6 +97,8 @@ pub struct Settings {
     pub row_cap: usize,
     /// Every differing row is wanted with its values, for a repair.
     pub all_rows: bool,
+    /// No row value may be stored or shown.
+    pub redact: bool,
 }
 
 impl Settings {

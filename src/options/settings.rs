@@ -86,6 +86,7 @@ impl Options {
             limits: self.limits()?,
             row_cap: self.value("report-rows", number(0, 1_000_000))?,
             all_rows: self.text("repair-sql").is_some(),
+            redact: self.switch("redact")?,
         };
         if settings.all_rows && settings.scope == Scope::Count {
             bail!(

@@ -207,5 +207,6 @@ fn settings(network: &Network, mode: Mode) -> Settings {
         limits: Default::default(),
         row_cap: 100,
         all_rows: false,
+        redact: false,
     }
 }
