@@ -11,7 +11,7 @@ use aws_lc_rs::cipher::{AES_128, DecryptionContext, PaddedBlockDecryptingKey, Un
 
 use crate::libpq::{at_home, variable};
 
-const GROUPS: [&str; 4] = ["client", "mysql", "client-server", "client-mariadb"];
+const GROUPS: [&str; 5] = ["client", "mysql", "client-server", "client-mariadb", "mariadb-client"];
 const MOST_BYTES: u64 = 1 << 20;
 const MOST_DEPTH: usize = 10;
 
@@ -83,11 +83,37 @@ impl OptionFiles {
                 let key = key.trim().to_lowercase().replace('_', "-");
                 // Alone, this one asks for the password at the terminal.
                 let value = value.map(unquoted).or((key != "password").then(|| "on".into()));
-                self.values.extend(value.map(|value| (key.trim_start_matches("loose-").to_owned(), value)));
+                if let Some(value) = value {
+                    let (name, value) = without_prefixes(&key, value);
+                    self.values.insert(name, value);
+                }
             }
         }
         Ok(())
     }
+}
+
+/// Whether the option of this name is about TLS.
+pub fn is_tls_option(name: &str) -> bool {
+    name.starts_with("ssl") || name.starts_with("tls")
+}
+
+/// Resolves the prefixes that the client takes, so that `skip-ssl` is `ssl=off` and replaces an earlier `ssl`.
+fn without_prefixes(key: &str, value: String) -> (String, String) {
+    let key = key.trim_start_matches("loose-");
+    for (prefix, turns_on) in [("skip-", false), ("disable-", false), ("enable-", true)] {
+        let Some(name) = key.strip_prefix(prefix) else { continue };
+        let name = name.trim_start_matches("loose-");
+        // In other options, such as `enable-cleartext-plugin`, the word can be a part of the name.
+        if !is_tls_option(name) {
+            continue;
+        }
+        // `skip-ssl=0` is a double negative.
+        let is_negated = ["0", "off", "false"].contains(&value.to_lowercase().as_str());
+        let value = if turns_on == is_negated { "off" } else { "on" };
+        return (name.to_owned(), value.to_owned());
+    }
+    (key.to_owned(), value)
 }
 
 fn bytes(path: &Path) -> Result<Vec<u8>, String> {

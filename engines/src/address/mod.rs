@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use url::{Position, Url};
 
 use crate::libpq::{self, Conninfo, Place};
-use crate::option_files::OptionFiles;
+use crate::option_files::{OptionFiles, is_tls_option};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Engine {
@@ -44,8 +44,6 @@ const PARAMETERS: [&str; 10] = [
     CLEARTEXT,
 ];
 pub(crate) const CLEARTEXT: &str = "enable-cleartext-plugin";
-/// Those that an option file may give.
-const FROM_FILES: [&str; 5] = ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", CLEARTEXT];
 /// In a PostgreSQL URL, all others are libpq's.
 const POSTGRES_PARAMETERS: [&str; 3] = ["socket", "password-file", "password-env"];
 /// In a MongoDB URL, all others are the driver's.
@@ -67,6 +65,8 @@ pub struct Address {
     /// From an option file. It stays out of `url`, so that the stored URL leads to that file again.
     user: Option<String>,
     parameters: BTreeMap<&'static str, String>,
+    /// The TLS settings of MySQL's option files. They are weighed against the URL's when a connection is made.
+    pub(crate) tls_in_files: BTreeMap<String, String>,
     conninfo: Option<Conninfo>,
 }
 
@@ -107,10 +107,19 @@ impl Address {
         if password.is_some() {
             url.set_password(None).map_err(|()| bad(&"names no host"))?;
         }
-        let (hosts, mut parameters) = (hosts.map(String::from), BTreeMap::new());
+        let mut address = Self {
+            side,
+            engine,
+            url: url.clone(),
+            hosts: hosts.map(String::from),
+            password,
+            user: None,
+            parameters: BTreeMap::new(),
+            tls_in_files: BTreeMap::new(),
+            conninfo: None,
+        };
         if matches!(engine, Engine::Postgres | Engine::OpenGauss) {
-            return Self { side, engine, url, hosts, password, user: None, parameters, conninfo: None }
-                .with_libpq_settings();
+            return address.with_libpq_settings();
         }
         for (key, value) in url.query_pairs() {
             let key = key.to_lowercase().replace('_', "-");
@@ -128,9 +137,12 @@ impl Address {
                 ErrorKind::Setup
                     .because(format!("the {side} URL has the unknown parameter `{key}`. Use {}", PARAMETERS.join(", ")))
             })?;
-            parameters.insert(*known, shellexpand::tilde(&value).into_owned());
+            let value = shellexpand::tilde(&value).into_owned();
+            let earlier = address.parameters.insert(*known, value.clone());
+            if is_tls_option(known) && earlier.is_some_and(|earlier| earlier != value) {
+                return Err(address.refusal(format!("the URL gives {known} twice, with different values. Keep one")));
+            }
         }
-        let address = Self { side, engine, url, hosts, password, user: None, parameters, conninfo: None };
         if reads_files(&address.url) { address.with_option_files() } else { Ok(address) }
     }
 
@@ -153,16 +165,12 @@ impl Address {
             }
             (None, None) => {}
         }
-        // MariaDB's words for it.
-        let is_on = |key: &str| values.get(key).is_some_and(|value| is_yes(value));
-        let mode = [("ssl-verify-server-cert", "verify-identity"), ("skip-ssl", "disabled")]
-            .into_iter()
-            .find(|(key, _)| is_on(key));
-        if let Some((_, mode)) = mode {
-            values.entry("ssl-mode".into()).or_insert(mode.into());
+        if let Some(value) = values.remove(CLEARTEXT) {
+            self.parameters.entry(CLEARTEXT).or_insert(value);
         }
-        for (key, value) in FROM_FILES.into_iter().filter_map(|key| Some((key, values.get(key)?))) {
-            self.parameters.entry(key).or_insert_with(|| shellexpand::tilde(value).into_owned());
+        for (name, value) in values.extract_if(.., |name, _| is_tls_option(name)) {
+            let is_secret = SECRET_WORDS.iter().any(|word| name.contains(word));
+            self.tls_in_files.insert(name, if is_secret { "(not kept)".into() } else { value });
         }
         if self.password.is_none() && PASSWORD_PARAMETERS.iter().all(|key| self.parameter(key).is_none()) {
             self.password = values.remove("password").or_else(|| libpq::variable("MYSQL_PWD")).map(SecretString::from);
@@ -193,7 +201,7 @@ impl Address {
                     return Err(self.refusal("the URL has a stray `&`"));
                 }
                 // JDBC's spelling, which libpq takes too.
-                _ if pair == "ssl=true" => drop(settings.insert("sslmode", "require".into())),
+                _ if pair == "ssl=true" => drop(settings.insert("requiressl", "1".into())),
                 _ => {
                     let own = POSTGRES_PARAMETERS.join(", ");
                     return Err(

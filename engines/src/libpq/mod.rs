@@ -55,9 +55,13 @@ impl Conninfo {
     /// An error is a sentence with the remedy.
     pub fn complete(mut settings: Settings) -> Result<Self, String> {
         let is_bare_root = settings.contains_key("sslrootcert") && !settings.contains_key("sslmode");
+        // Where a URL both demands TLS and allows plain text, the demand holds.
+        if has_requiressl(&settings) && allows_plain_text(&settings) {
+            settings.remove("sslmode");
+        }
         // Its old name ranks with it, and so above the variable.
         let demand_tls = |settings: &mut Settings| {
-            if settings.get("requiressl").is_some_and(|required| required.starts_with('1')) {
+            if has_requiressl(settings) {
                 settings.entry("sslmode").or_insert("require".into());
             }
         };
@@ -79,8 +83,7 @@ impl Conninfo {
             settings.entry("sslmode").or_insert("verify-full".into());
         }
         // A CA in the URL is a demand for TLS, whatever the environment allows.
-        if is_bare_root && settings.get("sslmode").is_none_or(|mode| ["disable", "allow", "prefer"].contains(&&**mode))
-        {
+        if is_bare_root && allows_plain_text(&settings) {
             settings.insert("sslmode", "verify-ca".into());
         }
         let own_name = || whoami::username().map_err(|_| "no user is named. Give one in the URL, or in PGUSER");
@@ -120,6 +123,16 @@ impl Conninfo {
         };
         self.password.clone().or_else(of_file)
     }
+}
+
+fn has_requiressl(settings: &Settings) -> bool {
+    settings.get("requiressl").is_some_and(|required| required.starts_with('1'))
+}
+
+/// Whether `sslmode`, under libpq's name for it or MySQL's, lets a connection go without TLS.
+fn allows_plain_text(settings: &Settings) -> bool {
+    let Some(mode) = settings.get("sslmode") else { return true };
+    ["", "disable", "disabled", "allow", "prefer", "preferred"].contains(&mode.trim().to_lowercase().as_str())
 }
 
 fn admit(settings: &Settings) -> Result<(), String> {

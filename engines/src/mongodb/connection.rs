@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use mongodb::Client;
 use mongodb::bson::{RawDocument, RawDocumentBuf, cstr};
-use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, Tls};
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, ServerAddress, Tls};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use proto::{ErrorKind, Result};
 use secrecy::ExposeSecret;
@@ -52,6 +52,12 @@ impl Connection {
         // The check loop limits the queries, and the change stream must not queue behind them.
         options.max_pool_size = Some(1024);
         let uses_tls = matches!(options.tls, Some(Tls::Enabled(_)));
+        // The driver would connect to a socket in plain text.
+        if uses_tls && options.hosts.iter().any(|host| matches!(host, ServerAddress::Unix { .. })) {
+            return Err(
+                address.refusal("TLS is not available on a Unix socket. Name a host and port, or leave out TLS")
+            );
+        }
         let client = Client::with_options(options).map_err(explain)?;
         Ok(Self { address: address.clone(), manners: manners.clone(), client, uses_tls })
     }

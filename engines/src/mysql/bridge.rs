@@ -1,6 +1,6 @@
-//! Stands between the driver and the server, for what the driver cannot be made to do: speak `sha256_password`, and
-//! leave a compressed transaction compressed. It takes no stream of ours, so it is given a private socket, from which a
-//! task carries its bytes to the server.
+//! Stands between the driver and the server, for what the driver cannot be made to do: speak `sha256_password`, use
+//! TLS on a socket or with a certificate of X.509 version 1, and leave a compressed transaction compressed. It takes no
+//! stream of ours, so it is given a private socket, from which a task carries its bytes to the server.
 
 use std::io;
 use std::path::PathBuf;
@@ -81,6 +81,9 @@ async fn handshake(
     let (_, mut response) = read(driver).await?;
     let is_encrypted = tls.is_some();
     if let Some(config) = tls {
+        if !offers_tls(&greeting) {
+            return Err(DriverError::NoClientSslFlagFromServer.into());
+        }
         response[1] |= WANTS_TLS;
         write(&mut server, 1, &response[..32]).await?;
         let name = ServerName::try_from(options.ip_or_hostname().to_owned()).map_err(io::Error::other)?;
@@ -131,6 +134,12 @@ async fn handshake(
 /// The login has succeeded or failed.
 fn is_last(reply: &[u8]) -> bool {
     matches!(reply.first(), Some(0 | 0xff))
+}
+
+/// The server's capabilities follow its version, the connection's id and the first part of the nonce.
+fn offers_tls(greeting: &[u8]) -> bool {
+    let Some(version_end) = greeting.iter().position(|&byte| byte == 0) else { return false };
+    greeting.get(version_end + 15).is_some_and(|capabilities| capabilities & WANTS_TLS != 0)
 }
 
 /// It comes in two parts, after the server's version.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -19,7 +18,7 @@ use super::error;
 use super::spares::Spares;
 use crate::address::{CLEARTEXT, is_yes};
 use crate::sql::{RoundTrip, silence};
-use crate::tls::{self, Proof, Wanted};
+use crate::tls::mysql::{SslMode, TlsSettings};
 use crate::{Address, FAR, Manners};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -62,9 +61,9 @@ pub struct Connector {
     pub round_trip: RoundTrip,
     spares: Spares,
     binlog_spares: Spares,
-    tls: Option<SslOpts>,
-    tls_optional: bool,
-    needs_sha256: AtomicBool,
+    tls: TlsSettings,
+    /// The driver cannot log in to this server by itself.
+    needs_bridge: AtomicBool,
     /// Learned from the first connection.
     known: OnceLock<Known>,
 }
@@ -80,7 +79,9 @@ struct Known {
 
 impl Connector {
     pub fn new(address: &Address, manners: &Manners) -> Result<Self> {
-        let (tls, tls_optional) = tls_options(address)?;
+        let tls = TlsSettings::new(address)?;
+        // The driver would leave a socket in plain text.
+        let needs_bridge = tls.mode != SslMode::Disabled && address.parameter("socket").is_some();
         Ok(Self {
             address: address.clone(),
             manners: manners.clone(),
@@ -88,8 +89,7 @@ impl Connector {
             spares: Spares::default(),
             binlog_spares: Spares::default(),
             tls,
-            tls_optional,
-            needs_sha256: false.into(),
+            needs_bridge: needs_bridge.into(),
             known: OnceLock::new(),
         })
     }
@@ -165,12 +165,16 @@ impl Connector {
     }
 
     async fn open(&self, cargo: Cargo) -> Result<Conn> {
-        let mut tls = self.tls.clone().filter(|_| self.known.get().is_none_or(|known| known.tls));
+        let mut tls = match self.known.get() {
+            Some(known) if !known.tls => None,
+            _ => driver_tls(&self.tls),
+        };
         let mut attempt = match cargo {
             Cargo::Queries => self.log_in(tls.clone()).await?,
             Cargo::Binlog => self.log_in_for_binlog(tls.clone()).await?,
         };
-        if self.tls_optional && self.known.get().is_none() && attempt.as_ref().is_err_and(error::is_handshake_failure) {
+        let may_fall_back = self.tls.mode == SslMode::Preferred && self.known.get().is_none();
+        if may_fall_back && attempt.as_ref().is_err_and(error::is_handshake_failure) {
             (attempt, tls) = (self.log_in(None).await?, None);
         }
         let mut conn = attempt.map_err(|error| self.explain(&error))?;
@@ -183,16 +187,17 @@ impl Connector {
     }
 
     async fn log_in(&self, tls: Option<SslOpts>) -> Result<mysql_async::Result<Conn>> {
-        if !self.needs_sha256.load(Relaxed) {
+        if !self.needs_bridge.load(Relaxed) {
             // The driver panics if the parsec plugin asks for a password and there is none.
             let attempt = AssertUnwindSafe(Conn::new(self.options(tls.clone())?)).catch_unwind().await;
             match attempt
                 .map_err(|_| self.address.refusal("the login failed. Check that the account's password is given"))?
             {
                 Err(mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { name })) if name == bridge::SHA256 => {}
+                Err(error) if is_old_certificate(&error) => {}
                 attempt => return Ok(attempt),
             }
-            self.needs_sha256.store(true, Relaxed);
+            self.needs_bridge.store(true, Relaxed);
         }
         self.bridged(tls, Cargo::Queries).await
     }
@@ -211,7 +216,7 @@ impl Connector {
     }
 
     async fn bridged(&self, tls: Option<SslOpts>, cargo: Cargo) -> Result<mysql_async::Result<Conn>> {
-        let config = tls.as_ref().map(|tls| own_tls(&self.address, tls)).transpose()?;
+        let config = tls.as_ref().map(|_| self.tls.config(&self.address)).transpose()?;
         Ok(bridge::log_in(self.options(tls)?, config, cargo).await)
     }
 
@@ -287,49 +292,24 @@ async fn instance(conn: &mut Conn, begin: Option<&str>) -> mysql_async::Result<S
     Ok(instance.unwrap_or_default())
 }
 
-/// The TLS to ask for, and whether to go on without it.
-fn tls_options(address: &Address) -> Result<(Option<SslOpts>, bool)> {
-    let file = |name: &str| match address.parameter(name) {
-        Some(path) => match std::fs::metadata(path) {
-            Ok(_) => Ok(Some(PathBuf::from(path).into())),
-            Err(error) => Err(address.refusal(format!("cannot read {path}, which {name} names: {error}"))),
-        },
-        None => Ok(None),
-    };
-    let ca = file("ssl-ca")?;
-    let default = if ca.is_some() { "verify-ca" } else { "preferred" };
-    let mode = address.parameter("ssl-mode").unwrap_or(default).to_lowercase().replace('_', "-");
-    let identity = match (file("ssl-cert")?, file("ssl-key")?) {
-        (Some(certificate), Some(key)) => Some(ClientIdentity::new(certificate, key)),
-        (None, None) => None,
-        _ => return Err(address.refusal("ssl-cert and ssl-key go together. Give both")),
-    };
-    let tls = SslOpts::default()
+/// Returns the driver's form of the settings, or `None` for plain text.
+fn driver_tls(settings: &TlsSettings) -> Option<SslOpts> {
+    let identity = settings.identity.clone().map(|(chain, key)| ClientIdentity::new(chain.into(), key.into()));
+    let options = SslOpts::default()
         .with_client_identity(identity)
-        .with_disable_built_in_roots(ca.is_some())
-        .with_root_certs(ca.into_iter().collect());
-    let tls = match mode.as_str() {
-        "disabled" => None,
-        "preferred" | "required" => Some(tls.with_danger_accept_invalid_certs(true)),
-        "verify-ca" => {
-            Some(tls.with_danger_skip_domain_validation(true).with_danger_tls_hostname_override(Some(ANY_NAME)))
+        .with_disable_built_in_roots(settings.ca.is_some())
+        .with_root_certs(settings.ca.iter().map(|path| path.clone().into()).collect());
+    match settings.mode {
+        SslMode::Disabled => None,
+        SslMode::Preferred | SslMode::Required => Some(options.with_danger_accept_invalid_certs(true)),
+        SslMode::VerifyCa => {
+            Some(options.with_danger_skip_domain_validation(true).with_danger_tls_hostname_override(Some(ANY_NAME)))
         }
-        "verify-identity" => Some(tls),
-        _ => {
-            let modes = "disabled, preferred, required, verify-ca or verify-identity";
-            return Err(address.refusal(format!("ssl-mode={mode} is unknown. Use {modes}")));
-        }
-    };
-    Ok((tls.filter(|_| address.parameter("socket").is_none()), mode == "preferred"))
+        SslMode::VerifyIdentity => Some(options),
+    }
 }
 
-/// The same as the driver makes of `options`.
-fn own_tls(address: &Address, options: &SslOpts) -> Result<rustls::ClientConfig> {
-    let proof = match (options.accept_invalid_certs(), options.skip_domain_validation()) {
-        (true, _) => Proof::None,
-        (_, true) => Proof::Chain,
-        _ => Proof::Name,
-    };
-    let [root, chain, key] = ["ssl-ca", "ssl-cert", "ssl-key"].map(|name| address.parameter(name).map(PathBuf::from));
-    tls::config(address, Wanted { proof, root, is_system: false, chain, key, versions: rustls::ALL_VERSIONS.to_vec() })
+/// Whether the server's certificate is of X.509 version 1. rustls tells that only in the error's text.
+fn is_old_certificate(error: &mysql_async::Error) -> bool {
+    matches!(error, mysql_async::Error::Io(_)) && error.to_string().contains("UnsupportedCertVersion")
 }

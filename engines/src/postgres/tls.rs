@@ -29,8 +29,10 @@ pub fn options(address: &Address) -> Result<Tls> {
         "disabled" | "disable" => (&[false], Proof::None),
         "allow" => (&[false, true], if_rooted),
         "prefer" => (&[true, false], if_rooted),
-        "preferred" => (&[true, false], Proof::None),
         "require" => (&[true], if_rooted),
+        // Under MySQL's names, as in a MySQL URL, a CA that is named is a demand to verify.
+        "preferred" | "required" if conninfo.get("sslrootcert").is_some() => (&[true], Proof::Chain),
+        "preferred" => (&[true, false], Proof::None),
         "required" => (&[true], Proof::None),
         "verify-ca" => (&[true], Proof::Chain),
         "verify-identity" | "verify-full" => (&[true], Proof::Name),

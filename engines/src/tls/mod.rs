@@ -1,6 +1,8 @@
 //! TLS for the connections that rowproof makes without a driver's help.
 
 pub mod certificate;
+pub mod mysql;
+mod signature;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +10,7 @@ use std::sync::Arc;
 use proto::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -16,7 +18,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 
 use crate::Address;
 
-/// What the server must prove.
+/// What the server must prove of its certificate. That it holds the certificate's key, it must always prove.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Proof {
     None,
@@ -111,7 +113,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.unless_unverified(|| verify_tls12_signature(message, certificate, signature, &self.algorithms))
+        signature::verify_tls12(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -120,20 +122,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.unless_unverified(|| verify_tls13_signature(message, certificate, signature, &self.algorithms))
+        signature::verify_tls13(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
-    }
-}
-
-impl Verifier {
-    /// A signature proves nothing where any certificate is taken, and rustls cannot parse every self-made one.
-    fn unless_unverified(
-        &self,
-        verify: impl FnOnce() -> Result<HandshakeSignatureValid, rustls::Error>,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        if self.proof == Proof::None { Ok(HandshakeSignatureValid::assertion()) } else { verify() }
     }
 }

@@ -1,12 +1,14 @@
 //! Options, the manual, the run store and reports.
 
 mod findings;
+mod handshakes;
 mod logins;
 mod manual;
 mod options;
 mod pages;
 mod reports;
 mod store;
+mod tls_settings;
 
 use testkit::{Flavor, Pair};
 
