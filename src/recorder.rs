@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use check::{Journal, Resumption, Settings, Spool, Survey, TableResult};
 use engines::Dialect;
-use proto::{Cause, ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock};
+use proto::{Cause, ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock, redaction};
 
 use crate::report::{Report, TableReport, has_large_value};
 use crate::script::{Found, Script};
@@ -97,7 +97,10 @@ impl Recorder {
     }
 
     /// Lists a table that this pass does not check.
-    pub fn carry(&self, name: &TableName, report: TableReport) {
+    pub fn carry(&self, name: &TableName, mut report: TableReport) {
+        if self.is_redacted() {
+            report.redact();
+        }
         self.save(|store, run| store.remove_table(run, name).and_then(|()| store.save_table(run, name, &report, None)));
         lock(&self.tables).insert(name.clone(), TableState { report: Some(report), ..TableState::default() });
     }
@@ -188,9 +191,8 @@ impl Journal for Recorder {
     fn chunk(&self, plan: &Plan, chunk: &ChunkResult, uncut: &[Span]) -> proto::Result<()> {
         let progress = (plan.fingerprint(), uncut.to_vec());
         // Bounds are row values, and only integers may be stored of those.
-        let is_storable = !self.is_redacted()
-            || (0..plan.source.key_len).all(|at| plan.source.fields[at].kind == proto::Kind::Integer)
-            || (!plan.ordered && chunk.keys.is_empty());
+        let is_storable =
+            !self.is_redacted() || redaction::has_integer_key(&plan.source) || (!plan.ordered && chunk.keys.is_empty());
         self.save(|store, run| store.save_chunk(run, plan.name(), chunk, is_storable.then_some(&progress)));
         let mut tables = lock(&self.tables);
         let state = tables.entry(plan.name().clone()).or_default();
@@ -207,7 +209,11 @@ impl Journal for Recorder {
                 .map_err(|error| ErrorKind::Storage.because(format!("{error:#}")))?;
         }
         result.rows.truncate(MOST_ROWS.saturating_sub(self.listed_rows.fetch_add(result.rows.len(), Relaxed)));
-        let mut report = TableReport::of(&result, self.dialects);
+        let mut report = if self.is_redacted() {
+            TableReport::redacted(&result, self.dialects)
+        } else {
+            TableReport::of(&result, self.dialects)
+        };
         let began = Some(lock(&self.run)).filter(|run| run.anchor.is_some()).and_then(|run| run.report.started);
         let is_read = result.plan.is_some() && result.reason().is_none() && result.counts().undecided == 0;
         report.read_in_full = report.read_in_full.or(began).filter(|_| is_read);
@@ -217,9 +223,6 @@ impl Journal for Recorder {
         // A repair reads such rows again.
         let is_whole = is_whole && !result.rows.iter().any(has_large_value);
         let findings = result.plan.filter(|_| is_whole).map(|plan| Findings { plan, rows: result.rows });
-        if self.is_redacted() {
-            report.redact();
-        }
         let earlier = lock(&self.tables).get_mut(&result.name).and_then(|state| state.report.take());
         if let Some(mut earlier) = earlier {
             earlier.structure.append(&mut report.structure);

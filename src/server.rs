@@ -11,6 +11,7 @@ use axum::response::{Html, IntoResponse, Json, Response};
 use axum::routing::get;
 use check::watch::Monitor;
 use jiff::Timestamp;
+use proto::redaction;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -35,6 +36,16 @@ pub struct Shown {
     pub view: Box<dyn Fn() -> View + Send + Sync>,
     /// `None` unless it is being watched.
     pub monitor: Option<Arc<Monitor>>,
+}
+
+/// What `/gate` is asked.
+#[derive(Clone, Copy)]
+struct Question {
+    timeout: Duration,
+    /// Every row must have been read since then.
+    read_since: Option<Timestamp>,
+    /// The answer is to be redacted, even if the sidecar runs without `--redact`.
+    redact: bool,
 }
 
 /// What `/gate` answers.
@@ -132,7 +143,8 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
         Ok(age) => age.map(|age| Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)),
         Err(why) => return (StatusCode::BAD_REQUEST, format!("max-age: {why}\n")).into_response(),
     };
-    let answers = site.targets.iter().map(|target| answer(target, (timeout, read_since), site.is_fleet));
+    let question = Question { timeout, read_since, redact: query.get("redact").is_some_and(|value| value == "true") };
+    let answers = site.targets.iter().map(|target| answer(target, question, site.is_fleet));
     let mut answers = futures_util::future::join_all(answers).await;
     let mut answer = answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| summed_up(answers));
     // Some of a cluster's databases may have no table, but not all.
@@ -168,25 +180,32 @@ fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
     }
 }
 
-async fn answer(target: &Shown, (timeout, read_since): (Duration, Option<Timestamp>), is_of_fleet: bool) -> GateAnswer {
+async fn answer(target: &Shown, question: Question, is_of_fleet: bool) -> GateAnswer {
+    let Question { timeout, read_since, redact } = question;
     let (verdict, status) = match &target.monitor {
         Some(monitor) => monitor.gate(timeout, read_since).await,
         None => (proto::Verdict::Undecided, Arc::default()),
     };
+    let mut report = (target.view)().report;
+    let may_quote_values = redact && !report.redacted;
+    let shown = |reason: &str| if may_quote_values { redaction::before_quote(reason) } else { reason.to_owned() };
+    if redact {
+        report.redact();
+    }
     let failed = status.tables.iter().filter(|table| table.verdict() != proto::Verdict::Consistent).take(50);
     let line = |table: &check::TableResult| {
         let rows = Some(table.counts().differing()).filter(|rows| *rows > 0).map(|rows| format!("{rows} rows differ"));
         let structure =
             table.structure.iter().find(|diff| !diff.waived).map(|diff| format!("{} {} differs", diff.kind, diff.name));
-        let why: Vec<String> = [rows, structure, table.reason().map(String::from)].into_iter().flatten().collect();
+        let why: Vec<String> = [rows, structure, table.reason().map(shown)].into_iter().flatten().collect();
         format!("{}: {}: {}", table.name, table.verdict().name(), why.join("; "))
     };
     let late = match status.read_at < read_since {
         true => format!("some rows were last read longer ago than --max-age, and not again within {timeout:?}"),
         false => format!("not all changes up to the source's present position were verified within {timeout:?}"),
     };
-    let (verdict, report) = (Outcome::from(verdict), (target.view)().report);
-    let trouble = if target.monitor.is_some() { status.trouble.clone() } else { report.reason.clone() };
+    let verdict = Outcome::from(verdict);
+    let trouble = if target.monitor.is_some() { status.trouble.as_deref().map(shown) } else { report.reason.clone() };
     GateAnswer {
         format: 1,
         target: is_of_fleet.then(|| report.target_url().to_owned()),

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use engines::{Attempt, Records};
-use proto::{ChunkResult, ErrorKind, Point, Record, Result, Span, Sums, TableName};
+use proto::{ChunkResult, ErrorKind, Point, Record, Result, Span, Sums, TableName, redaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,7 @@ pub struct Header {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Summary {
+    /// The key of the request or, from a redacted run, its digest.
     key: String,
     /// `None` until the last chunk is stored.
     chunks: Option<u64>,
@@ -56,15 +57,21 @@ struct Entry {
 pub struct RunWriter {
     pub records: Arc<dyn Records>,
     pub run: String,
+    pub redact: bool,
 }
 
 impl RunWriter {
+    /// Whether the table's records may be stored. They hold the boundaries of its chunks, and are of no use without.
+    pub fn may_record(&self, request: &Request) -> bool {
+        !self.redact || !request.ordered || redaction::has_integer_key(&request.view)
+    }
+
     pub async fn begin(&self, header: Header) -> Result<()> {
         self.put(&TableName::default(), 0, &Header { format: FORMAT, ..header }).await
     }
 
     pub async fn begin_table(&self, request: &Request) -> Result<()> {
-        self.put(request.name(), 0, &Summary { key: request.key(), ..Summary::default() }).await
+        self.put(request.name(), 0, &Summary { key: self.key(request), ..Summary::default() }).await
     }
 
     pub async fn chunk(
@@ -82,12 +89,17 @@ impl RunWriter {
 
     pub async fn end_table(&self, scan: &Scan, chunks: u64, is_audited: bool) -> Result<()> {
         let summary =
-            Summary { key: scan.request.key(), chunks: Some(chunks), has_skipped: scan.has_skipped(), is_audited };
+            Summary { key: self.key(&scan.request), chunks: Some(chunks), has_skipped: scan.has_skipped(), is_audited };
         self.put(scan.request.name(), 0, &summary).await
     }
 
     pub async fn finish(&self) -> Result<()> {
         self.put(&TableName::default(), 1, &"finished").await
+    }
+
+    /// A request's key spells out its row filter, and column types with their ENUM labels.
+    fn key(&self, request: &Request) -> String {
+        if self.redact { redaction::digest(&request.key()) } else { request.key() }
     }
 
     async fn put(&self, table: &TableName, number: u64, value: &impl Serialize) -> Result<()> {
@@ -123,8 +135,9 @@ impl StoredRun {
     /// `None` if the run has no scan that answers the request.
     pub async fn scan(&self, agent: &Arc<Agent>, request: Request, cutting: Cutting) -> Result<Option<Scan>> {
         let texts = self.records.get(&self.run, request.name()).await?;
+        let keys = [request.key(), redaction::digest(&request.key())];
         let summary = match texts.first() {
-            Some((0, text)) => parse::<Summary>(text).filter(|summary| summary.key == request.key()),
+            Some((0, text)) => parse::<Summary>(text).filter(|summary| keys.contains(&summary.key)),
             _ => (!self.is_finished).then(Summary::default),
         };
         // In a run that has finished, a table without an end is one that the agent gave up.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use agent::SharedClock;
 use engines::{Attempt, Ledger, LedgerTable, Written};
 use jiff::Timestamp;
-use proto::{Cell, ChunkResult, ErrorKind, Position, Result, RowHasher, TableName, Value, View};
+use proto::{Cell, ChunkResult, ErrorKind, Position, Result, RowHasher, TableName, Value, View, redaction};
 use replayer::{Follower, Window};
 
 use crate::outcome::TableResult;
@@ -17,6 +17,7 @@ pub struct Entries {
     builtin: Option<Builtin>,
     run: String,
     scope: String,
+    redact: bool,
     retry: Retry,
     clock: Arc<SharedClock>,
 }
@@ -54,8 +55,14 @@ impl Entries {
         clock: &Arc<SharedClock>,
     ) -> Result<Self> {
         let scope = settings.part.map_or_else(|| scope.to_owned(), |part| format!("{scope}, part {part}"));
-        let mut entries =
-            Self { builtin: None, run: settings.run.clone(), scope, retry: retry.clone(), clock: clock.clone() };
+        let mut entries = Self {
+            builtin: None,
+            run: settings.run.clone(),
+            scope,
+            redact: settings.redact,
+            retry: retry.clone(),
+            clock: clock.clone(),
+        };
         if let Some((tables, follower)) = builtin {
             let views = tables.open().await?;
             // Other runs create and truncate these tables, which does not change their shape.
@@ -92,12 +99,13 @@ impl Entries {
     pub async fn publish(&self, attempt: Option<&Attempt>, view: &View, chunk: &ChunkResult) -> Result<()> {
         let (Some(builtin), Some(attempt)) = (&self.builtin, attempt) else { return Ok(()) };
         let window = Window::on_rows(&builtin.follower, &builtin.checksums, &[attempt.key(chunk.number)]);
-        self.meet(&window, builtin.tables.publish(attempt, view, chunk).await?).await
+        self.meet(&window, builtin.tables.publish(attempt, view, &self.as_written(view, chunk)).await?).await
     }
 
     pub async fn settle(&self, attempt: Option<&Attempt>, view: &View, chunk: &ChunkResult) -> Result<()> {
         let (Some(builtin), Some(attempt)) = (&self.builtin, attempt) else { return Ok(()) };
-        self.retry.run(|| builtin.tables.settle(attempt, view, chunk)).await
+        let chunk = self.as_written(view, chunk);
+        self.retry.run(|| builtin.tables.settle(attempt, view, &chunk)).await
     }
 
     pub async fn conclude(&self, attempt: Option<Attempt>, result: &TableResult) -> Result<()> {
@@ -111,6 +119,15 @@ impl Entries {
     /// For a result that no reading of chunks has led to, so that `compare` passes nothing that the run did not.
     pub async fn note(&self, result: &TableResult) -> Result<()> {
         self.conclude(self.attempt(&result.name), result).await
+    }
+
+    /// Returns the chunk with the boundaries that the tables may hold. They are only ever shown, never read by.
+    fn as_written(&self, view: &View, chunk: &ChunkResult) -> ChunkResult {
+        let mut written = chunk.clone();
+        if self.redact {
+            written.span = redaction::span(view, &chunk.span);
+        }
+        written
     }
 
     /// What the log shows of the row is only compared, never run.

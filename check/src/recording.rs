@@ -50,7 +50,7 @@ pub async fn record_run(
 
     let names: Vec<_> = plans.iter().map(|plan| plan.name().clone()).collect();
     origin.records.begin(&settings.run, settings.scope.name(), &names).await?;
-    let writer = RunWriter { records: origin.records.clone(), run: settings.run.clone() };
+    let writer = RunWriter { records: origin.records.clone(), run: settings.run.clone(), redact: settings.redact };
     writer
         .begin(Header { source: source.identity().instance.clone(), bookmark, start, options, ..Header::default() })
         .await?;
@@ -120,6 +120,11 @@ async fn plans(origin: &Origin, settings: &Settings) -> Result<Vec<Plan>> {
 impl Recording<'_> {
     /// What cannot be read here is left to the replayers, which read it on the source themselves.
     async fn table(&self, plan: &Plan) -> Result<()> {
+        if !self.writer.may_record(&Request::of(plan)) {
+            let why = "--redact keeps keys that are not integers out of the checksum tables";
+            tracing::info!(table = ?plan.name().to_string(), why, "left to the replayers");
+            return Ok(());
+        }
         match self.scan(plan).await {
             Err(error) if !is_fatal(&error) => {
                 tracing::warn!(table = ?plan.name().to_string(), %error, "left to the replayers");

@@ -116,6 +116,7 @@ impl Settings {
             run: self.run.clone(),
             query_timeout: self.query_timeout,
             slots: self.slots.map(of_job),
+            redact: self.redact,
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use comparator::{Selection, Structure, Subject, heirs};
 use engines::{CatalogRequest, Dialect, Link};
+use proto::redaction::{self, REDACTED};
 use proto::{Catalog, NotCompared, Plan, Result, StructureDiff, Table, TableName, Withheld};
 use tokio::time::Instant;
 
@@ -64,14 +65,20 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     let blind_spot =
         |(name, why): (TableName, String)| TableResult { skipped: Some(why), ..TableResult::of(&name, &name) };
     let owned = |owner| format!("the tables of {owner} are left out, as each server's rows in them are its own");
-    let withheld = pairing
-        .subjects
-        .iter()
-        .filter_map(|subject| withheld(subject.source.as_ref().filter(|table| table.query.is_none())?));
+    let withheld = pairing.subjects.iter().filter_map(|subject| {
+        withheld(subject.source.as_ref().filter(|table| table.query.is_none())?, settings.redact)
+    });
     let notes = structure.notes().into_iter().chain(pairing.owners.iter().map(owned)).chain(withheld).collect();
+    let mut objects: Vec<TableResult> =
+        structure.of_objects(settings.ignore_extra).into_iter().map(object).chain(provisions).collect();
+    if settings.redact {
+        for diff in objects.iter_mut().flat_map(|object| &mut object.structure) {
+            redaction::tag_definitions(diff);
+        }
+    }
     Ok(Survey {
         jobs: pairing.subjects.into_iter().map(|subject| job(settings, link, &structure, &subject)).collect(),
-        objects: structure.of_objects(settings.ignore_extra).into_iter().map(object).chain(provisions).collect(),
+        objects,
         blind_spots: pairing
             .blind_spots
             .into_iter()
@@ -85,7 +92,7 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     })
 }
 
-fn withheld(table: &Table) -> Option<String> {
+fn withheld(table: &Table, redact: bool) -> Option<String> {
     let Withheld { filter, columns, why, .. } = &table.withheld;
     if why == Withheld::UNPUBLISHED {
         return Some(format!(
@@ -98,7 +105,7 @@ fn withheld(table: &Table) -> Option<String> {
             .as_ref()
             .map(|filter| format!("{}: its measurements expire, so only {filter} are compared", table.name));
     }
-    let rows = filter.as_ref().map(|filter| format!("the rows outside {filter}"));
+    let rows = filter.as_deref().map(|filter| format!("the rows outside {}", if redact { REDACTED } else { filter }));
     let columns = (!columns.is_empty()).then(|| format!("the columns {}", columns.join(", ")));
     let what = rows.into_iter().chain(columns).reduce(|rows, columns| format!("{rows} and {columns}"))?;
     Some(format!("{}: {what} are not published, so they are neither compared nor repaired", table.name))
@@ -133,7 +140,26 @@ fn job(settings: &Settings, link: &Link, structure: &Structure<'_>, subject: &Su
     let (is_on_source, has_heirs) = (subject.source.is_some(), subject.has_heirs);
     let (is_derived, structure) =
         (subject.source.iter().any(|table| table.query.is_some()), structure.of_table(subject));
-    Job { name, target_name, plan, structure, is_on_source, is_derived, has_heirs, since: Instant::now() }
+    let mut job =
+        Job { name, target_name, plan, structure, is_on_source, is_derived, has_heirs, since: Instant::now() };
+    if settings.redact {
+        redact_job(&mut job, subject);
+    }
+    job
+}
+
+/// Takes the definitions out of a job, before any note, log line or script can quote them.
+fn redact_job(job: &mut Job, subject: &Subject) {
+    for diff in &mut job.structure {
+        redaction::tag_definitions(diff);
+    }
+    let Err(why) = &mut job.plan else { return };
+    // The reason may name a column's type, and that of an ENUM or a SET lists its values.
+    for column in subject.source.iter().chain(&subject.target).flat_map(|table| &table.columns) {
+        if column.declared.contains('\'') {
+            *why = why.replace(&column.declared, REDACTED);
+        }
+    }
 }
 
 /// All the conditions on the rows of a source's table, as one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proto::Reach;
+use proto::{Error, ErrorKind, Reach, redaction};
 
 /// How rowproof behaves on every connection.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,19 @@ pub struct Manners {
     /// What is needed of the source's log, and of the target's.
     pub reach: [Reach; 2],
     pub slots: Option<SlotUse>,
+    /// No error may quote a query, which can hold keys and the literals of a `--where`.
+    pub redact: bool,
+}
+
+impl Manners {
+    /// Under `--redact`, takes out of `error` whatever the server's own message quotes. An error in the set-up, such as
+    /// a refused login, is about no query and stays whole.
+    pub(crate) fn redact_error(&self, error: Error, server_message: &str) -> Error {
+        if !self.redact || error.kind == ErrorKind::Setup {
+            return error;
+        }
+        error.kind.because(error.message.replace(server_message, &redaction::before_quote(server_message)))
+    }
 }
 
 /// The consent to make replication slots.

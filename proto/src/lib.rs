@@ -16,6 +16,7 @@ mod plan;
 mod provision;
 mod reach;
 mod record;
+pub mod redaction;
 mod span;
 mod value;
 

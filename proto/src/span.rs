@@ -40,11 +40,6 @@ impl Span {
         key.leading_int().map_or_else(Self::default, of_int)
     }
 
-    /// Whether its bounds are integers, which `--redact` does not count as row values.
-    pub fn is_numeric(&self) -> bool {
-        self.lower.iter().chain(&self.upper).flat_map(|key| &key.0).all(|value| matches!(value, crate::Value::Int(_)))
-    }
-
     /// Cuts it into slices of about equal width along a leading integer, so that each holds `1 / count` of evenly
     /// spread keys. An open end is taken to lie `width` from the other.
     pub fn slices(&self, count: u64, width: u64) -> Vec<Self> {

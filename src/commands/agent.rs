@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use proto::redaction;
 
 use super::common::{new_run_id, stop_signal};
 use crate::metrics::Metrics;
@@ -42,8 +43,13 @@ pub async fn replay(mut options: Options, run: Option<&str>) -> Result<u8> {
     let stored = stored?;
     let mut inherited = Options::of_scan(&stored.header.options);
     // Whoever can write to the source's tables would have it run on the target.
-    if inherited.remove("where").is_some_and(|filters| !filters.is_empty()) && options.list("where").is_empty() {
+    let filters = inherited.remove("where").unwrap_or_default();
+    if !filters.is_empty() && options.list("where").is_empty() {
         bail!("run {} had --where, and SQL is never taken from a table. Give the same --where here", stored.run);
+    }
+    // Digests are never run. They only make sure that the --where given here is the agent's.
+    if !filters.is_empty() && filters.iter().all(|rule| redaction::is_redacted_rule(rule)) {
+        inherited.insert("where".into(), filters);
     }
     options.fall_back_on(&inherited, &stored.run);
     super::check::run(options, Some(stored)).await

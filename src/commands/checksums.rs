@@ -49,6 +49,12 @@ async fn of_target(target: &Target, run: Option<&str>) -> Result<Report> {
         assumes: Vec::from_iter((!found.names_targets && !found.has_target_table).then(|| UNNAMED.to_owned())),
         ..Report::default()
     };
+    if target.settings.redact {
+        // The note is rowproof's own, whatever the run that wrote the tables was given.
+        let notes = std::mem::take(&mut report.notes);
+        report.redact();
+        report.notes = notes;
+    }
     report.conclude();
     link.close().await;
     Ok(report)

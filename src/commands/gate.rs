@@ -16,7 +16,10 @@ const STARTING: Duration = Duration::from_secs(1);
 pub fn run(options: &Options) -> Result<u8> {
     let timeout = options.value("timeout", duration(Duration::ZERO))?;
     let max_age = options.optional("max-age", duration(Duration::ZERO))?;
-    let query: String = max_age.iter().map(|age| format!("&max-age={}ms", age.as_millis())).collect();
+    let mut query: String = max_age.iter().map(|age| format!("&max-age={}ms", age.as_millis())).collect();
+    if options.switch("redact")? {
+        query += "&redact=true";
+    }
     let watcher = options.text("watcher").unwrap_or_default().trim_end_matches('/');
     let base = if watcher.contains("://") { watcher.to_owned() } else { format!("http://{watcher}") };
     let mut output = Output::open(options)?;

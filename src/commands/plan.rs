@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use check::{Job, Preflight, Start};
+use proto::redaction::{self, REDACTED};
 use proto::{HashAt, Plan, StructureDiff};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -27,6 +28,17 @@ struct Entry {
     structure: Vec<StructureDiff>,
     /// Why its rows would not be compared.
     reason: Option<String>,
+}
+
+impl Entry {
+    fn redact(&mut self) {
+        if let Some(filter) = &mut self.filter {
+            *filter = REDACTED.into();
+        }
+        for diff in &mut self.structure {
+            redaction::withhold_definitions(diff);
+        }
+    }
 }
 
 pub async fn run(options: &Options) -> Result<u8> {
@@ -58,7 +70,12 @@ async fn of_target(target: &Target) -> Result<(Value, String)> {
         reason: spot.skipped.clone(),
         ..Entry::default()
     });
-    let entries: Vec<Entry> = preflight.survey.jobs.iter().map(entry).chain(hidden).collect();
+    let mut entries: Vec<Entry> = preflight.survey.jobs.iter().map(entry).chain(hidden).collect();
+    if target.settings.redact {
+        for entry in &mut entries {
+            entry.redact();
+        }
+    }
     let (method, name) = (decision.method(), target.settings.target.to_string());
     let table = columns(&["TABLE", "KEY", ">~ROWS", ">~SIZE", "CHUNKS", "HASH", "NOTES"], entries.iter().map(line));
     preflight.link.close().await;

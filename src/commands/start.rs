@@ -8,9 +8,9 @@ use proto::{TableName, Verdict};
 
 use super::common::job_key;
 use super::targets::Target;
-use crate::options::Options;
+use crate::options::{Options, redact_stored};
 use crate::report::Report;
-use crate::store::{self, Claim, Run, Store, TableState, batch_of, history};
+use crate::store::{self, Claim, Run, Store, TableState, batch_of, history, is_same_job};
 
 /// One target's.
 pub struct Start {
@@ -65,10 +65,12 @@ impl Earlier {
     /// A target that resumes a run takes that run's id and seed into its settings. `batch` is for the store's keys.
     pub fn start(&self, targets: &mut [Target], batch: &str, store: &Store) -> Result<Vec<Start>> {
         let jobs = targets.iter().map(|target| job_key(&target.settings)).collect::<Result<Vec<_>>>()?;
-        let resumed = self.unfinished.iter().find(|run| !run.finished && jobs.contains(&run.job)).map(batch_of);
+        let is_to_resume = |run: &&Run| !run.finished && jobs.iter().any(|job| is_same_job(job, &run.job));
+        let resumed = self.unfinished.iter().find(is_to_resume).map(batch_of);
         let mut starts = Vec::new();
         for (at, (target, job)) in targets.iter_mut().zip(jobs).enumerate() {
-            let is_own = |run: &&Run| Some(batch_of(run)) == resumed && run.job == job && target.lost.is_none();
+            let is_own =
+                |run: &&Run| Some(batch_of(run)) == resumed && is_same_job(&run.job, &job) && target.lost.is_none();
             let id = if target.settings.target_name.is_some() { format!("{batch}-{at:03}") } else { batch.to_owned() };
             let mut start = match self.unfinished.iter().find(is_own) {
                 Some(run) => resume(target, run.clone(), store)?,
@@ -97,7 +99,7 @@ impl Earlier {
             );
         }
         let claim = store.claim(&id)?.context("the run's id is taken")?;
-        let report = Report { redacted: target.options.switch("redact")?, ..target.report() };
+        let report = target.report();
         let (options, is_of_fleet) = (target.options.stored()?, target.settings.target_name.is_some());
         let run = Run { id, is_of_fleet, report, options, target_replicates: true, job, ..Run::default() };
         let mut start = Start { run, tables: BTreeMap::new(), servers: None, claim, baseline: None };
@@ -108,7 +110,8 @@ impl Earlier {
             if waived.iter().all(|waiver| settings.rules.waive.contains(waiver)) {
                 settings.rules.waive.clone_from(waived);
             }
-            earlier.job == start.run.job || job_key(&settings).is_ok_and(|job| job == earlier.job)
+            is_same_job(&earlier.job, &start.run.job)
+                || job_key(&settings).is_ok_and(|job| is_same_job(&job, &earlier.job))
         };
         let Some(earlier) = failed.iter().find(is_of_job) else {
             bail!(
@@ -133,7 +136,12 @@ fn resume(target: &mut Target, mut run: Run, store: &Store) -> Result<Start> {
     let claim = store.claim(&run.id)?.with_context(|| format!("run {id} is still going in another process"))?;
     tracing::info!(target = target.settings.target_name, run = id, "resuming");
     (run.report.finished, run.report.reason, run.finished) = (None, None, false);
-    run.report.redacted |= target.options.switch("redact")?;
+    // A run that is redacted from any point on stays so.
+    target.settings.redact |= run.report.redacted;
+    if target.settings.redact {
+        run.report.redact();
+        redact_stored(&mut run.options);
+    }
     (target.settings.run, target.settings.seed) = (id, run.report.seed);
     Ok(Start { tables: store.tables(&run.id)?, servers: servers(&run.report), run, claim, baseline: None })
 }

@@ -55,7 +55,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         // Apart from those of a check of the same tables.
         let slots = target.settings.slots.map(|usage| SlotUse { kept_as: usage.kept_as.map(|job| !job), ..usage });
         let settings = Settings { slots, cutover: false, fail_fast: false, all_rows: false, ..target.settings.clone() };
-        let keeper = Checkpoints { store: store.clone(), job: job_key(&settings)?, redact: options.switch("redact")? };
+        let keeper = Checkpoints { store: store.clone(), job: job_key(&settings)? };
         let checkpoint = keeper.last()?;
         let watch = Watch { member, settings, resweep, checkpoint, keeper: Arc::new(keeper), monitor: monitor.clone() };
         watches.push(Box::pin(keep_watching(watch, &refused, watched.len())));
@@ -98,7 +98,8 @@ fn view(head: &Report, monitor: &Monitor, dialects: [&dyn engines::Dialect; 2]) 
         .clone()
         .or(status.trouble.clone())
         .or_else(|| status.verified.is_none().then(|| "not every row has been read yet".into()));
-    report.tables = status.tables.iter().map(|table| TableReport::of(table, dialects)).collect();
+    let table_report = if head.redacted { TableReport::redacted } else { TableReport::of };
+    report.tables = status.tables.iter().map(|table| table_report(table, dialects)).collect();
     report.conclude();
     report.read_in_full = status.read_at;
     let (is_ready, is_standby) = (status.phase == Phase::Watching, status.phase == Phase::Standby);

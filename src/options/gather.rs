@@ -7,14 +7,16 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::ArgMatches;
 use config::{Source, ValueKind};
 use engines::Address;
+use proto::redaction;
 
+use super::filters::{self, RedactedFilters};
 use super::table::{Group, OPTIONS, Shape, Spec};
 use super::values::one_of;
 
 const PREFIX: &str = "ROWPROOF_";
 const MOST_CONFIG_BYTES: u64 = 16 << 20;
 
-/// Options by name, as a run stores them. It never holds a password.
+/// Options by name, as a run stores them. It never holds a password or, with `--redact`, a `--where` condition.
 pub type Stored = BTreeMap<String, Vec<String>>;
 
 /// Each option's values, and where they came from.
@@ -25,6 +27,8 @@ pub struct Options {
     target: Option<Address>,
     /// Stands in for `--source`, as one of its databases.
     source: Option<Address>,
+    /// The `--where` that must be given, because these options fall back on a run that could not store it.
+    required_filters: Option<RedactedFilters>,
 }
 
 impl Options {
@@ -111,18 +115,37 @@ impl Options {
         self.given.entry(spec.name).or_insert_with(|| (values.iter().flat_map(split).collect(), origin));
     }
 
-    /// Lets a stored run's options stand in for those that are not given now.
+    /// Lets a stored run's options stand in for those that are not given now. A redacted `--where` cannot stand in, so
+    /// `settings` and `stored` then fail unless the same one is given.
     pub fn fall_back_on(&mut self, stored: &Stored, run: &str) {
         for spec in OPTIONS {
-            stored
-                .get(spec.name)
-                .into_iter()
-                .for_each(|values| self.offer(spec, values.clone(), format!("--{} of run {run}", spec.name)));
+            let Some(values) = stored.get(spec.name) else { continue };
+            if spec.name == "where"
+                && let Some(required) = RedactedFilters::of_run(run, values)
+            {
+                self.required_filters = Some(required);
+                continue;
+            }
+            self.offer(spec, values.clone(), format!("--{} of run {run}", spec.name));
         }
+    }
+
+    /// Fails if `--where` is not that of the redacted run which these options fall back on. Under `--redact` it also
+    /// fails on a malformed one, which a later error would quote.
+    pub(super) fn check_filters(&self) -> Result<()> {
+        let given = self.list("where");
+        if let Some(required) = &self.required_filters {
+            required.require_same(&given)?;
+        }
+        if self.switch("redact")? {
+            filters::validate_without_quoting(&given, engines::dialect(&self.address("source")?))?;
+        }
+        Ok(())
     }
 
     /// The options that say what was checked and how.
     pub fn stored(&self) -> Result<Stored> {
+        self.check_filters()?;
         let is_kept = |spec: &&Spec| {
             (matches!(spec.group, Group::Tables | Group::Method | Group::Pace)
                 || ["scope", "sample", "redact", "all-databases", "cutover"].contains(&spec.name))
@@ -136,14 +159,17 @@ impl Options {
         for side in ["source", "target"] {
             stored.insert(side.into(), vec![self.address(side)?.to_string()]);
         }
+        if self.switch("redact")? {
+            redact_stored(&mut stored);
+        }
         Ok(stored)
     }
 
-    /// Those of an agent's options that decide what it reads and how it is hashed.
+    /// Those of an agent's options that decide what it reads, how it is hashed, and what may be shown of it.
     pub fn of_scan(given: &Stored) -> Stored {
         let is_kept = |name: &str| {
             let is_of_tables = OPTIONS.iter().any(|spec| spec.name == name && spec.group == Group::Tables);
-            is_of_tables || ["scope", "sample", "hash-at", "seed"].contains(&name)
+            is_of_tables || ["scope", "sample", "hash-at", "seed", "redact"].contains(&name)
         };
         given.iter().filter(|(name, _)| is_kept(name)).map(|(name, values)| (name.clone(), values.clone())).collect()
     }
@@ -222,6 +248,14 @@ impl Options {
             ("off", false),
         ];
         Ok(self.optional(name, one_of(&words))?.unwrap_or(false))
+    }
+}
+
+/// Makes these the options of a redacted run, which has a digest in the place of each `--where` condition.
+pub fn redact_stored(stored: &mut Stored) {
+    stored.insert("redact".into(), vec!["true".into()]);
+    for rule in stored.get_mut("where").into_iter().flatten() {
+        *rule = redaction::filter_rule(rule);
     }
 }
 

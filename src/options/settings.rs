@@ -42,6 +42,7 @@ impl Options {
     }
 
     pub fn settings(&self, run: &str) -> Result<Settings> {
+        self.check_filters()?;
         let methods = [("auto", Method::Auto), ("builtin", Method::Builtin), ("independent", Method::Independent)];
         let places = [("auto", HashAt::Server), ("server", HashAt::Server), ("client", HashAt::Client)];
         let (method, millisecond) = (self.value("method", one_of(&methods))?, Duration::from_millis(1));

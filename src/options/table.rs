@@ -131,7 +131,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Output, One, ["format", "table|json|csv|html", "table", "The form of the report"]),
     spec(Output, One, ["output", "FILE", "", "Write the report here, not to standard output"]),
     spec(Output, Switch, ["quiet", "", "", "Print nothing, and log nothing, if all is consistent"]),
-    spec(Output, Switch, ["redact", "", "", "Keep row values out of reports, logs and the store"]),
+    spec(Output, Switch, ["redact", "", "", "Keep values and literals out of reports, logs, the store and the checksum tables"]),
     spec(State, One, ["state-dir", "DIR", "", "Where runs are stored; by default, ~/.local/state/rowproof"]),
     spec(Method, One, ["label", "TEXT", "", "A name for the run"]),
     spec(Method, One, ["report-rows", "N", "1000", "How many differing rows of a table the report lists"]),

@@ -3,7 +3,7 @@
 use check::{Context, Settings, TableResult};
 use engines::{Dialect, Difference, End, Identity, LedgerChunk, LedgerTable};
 use jiff::Timestamp;
-use proto::{Checksum, ChunkResult, Key, Kind, Plan, Point, RowDiff, Verdict, View};
+use proto::{Checksum, ChunkResult, Key, Kind, Plan, Point, RowDiff, Verdict, View, redaction};
 use serde_json::{Value, json};
 
 use super::large::excerpts;
@@ -14,8 +14,13 @@ const MOST_CHUNKS: usize = 1000;
 
 impl Report {
     pub fn begin(settings: &Settings, label: Option<&str>) -> Self {
+        let mut rules = settings.rules.clone();
+        if settings.redact {
+            rules.filter = rules.filter.iter().map(|rule| redaction::filter_rule(rule)).collect();
+        }
         Self {
             format: FORMAT,
+            redacted: settings.redact,
             run: settings.run.clone(),
             scope: settings.scope.name().into(),
             sample_percent: settings.scope.percent(),
@@ -25,7 +30,7 @@ impl Report {
             label: label.map(String::from),
             started: Some(Timestamp::now()),
             filters: Filters {
-                rules: settings.rules.clone(),
+                rules,
                 leniency: settings.leniency.clone(),
                 extra_rows: if settings.ignore_extra { "ignore" } else { "report" }.into(),
                 structure: settings.structure,

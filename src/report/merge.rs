@@ -10,7 +10,13 @@ use super::model::{Report, Server, TableReport};
 
 /// Copies of the same rows are kept apart, by their targets, and all else is merged. `sources` is how many different
 /// sources there should be, if the user has said.
-pub fn combine(reports: Vec<Report>, sources: Option<usize>) -> Result<Reports> {
+pub fn combine(mut reports: Vec<Report>, sources: Option<usize>) -> Result<Reports> {
+    // The merged report will say that it is redacted, and the parts' filters compare only in one form.
+    if reports.iter().any(|report| report.redacted) {
+        for report in &mut reports {
+            report.redact();
+        }
+    }
     let is_copy_of = |one: &Report, other: &Report| {
         let is_of_one_source =
             one.source.is_none() || other.source.is_none() || server(&one.source) == server(&other.source);

@@ -9,6 +9,7 @@ mod large;
 mod merge;
 mod model;
 mod output;
+mod redact;
 mod text;
 
 pub use fleet::{FleetReport, Reports};

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use comparator::Rules;
 use jiff::Timestamp;
+pub use proto::redaction::REDACTED;
 use proto::{Cause, CauseKind, DiffKind, Leniency, NotCompared, StructureDiff, Verdict};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub const FORMAT: u32 = 1;
 pub const CHANGES: &str = "changes";
-pub const REDACTED: &str = "[redacted]";
 
 /// Ordered from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -377,30 +377,9 @@ impl Report {
         });
         facts.filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?))).chain(merged).collect()
     }
-
-    /// Takes out every row value. Integer keys stay, so that the rows can still be found.
-    pub fn redact(&mut self) {
-        self.redacted = true;
-        self.tables.iter_mut().for_each(TableReport::redact);
-    }
 }
 
 impl TableReport {
-    pub fn redact(&mut self) {
-        for row in &mut self.rows {
-            // A string of digits may be a phone or card number.
-            let hidden = row.key.iter_mut().filter(|(name, _)| !self.integer_key.contains(name));
-            hidden.for_each(|(_, value)| *value = REDACTED.into());
-            row.columns.values_mut().for_each(|sides| *sides = json!({ "source": REDACTED, "target": REDACTED }));
-        }
-        for chunk in &mut self.chunks {
-            let bounds = [&mut chunk.lower_boundary, &mut chunk.upper_boundary];
-            for bound in bounds.into_iter().flatten().filter(|_| self.key.is_empty() || self.key != self.integer_key) {
-                (*bound, chunk.select, chunk.target_select) = (REDACTED.into(), None, None);
-            }
-        }
-    }
-
     pub fn differing(&self) -> u64 {
         self.missing.saturating_add(self.extra).saturating_add(self.changed)
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use proto::{TableName, Verdict};
 
 use super::file::Store;
+use super::job::is_same_job;
 use super::lookup::find;
 use super::runs::{Run, TableState};
 use crate::report::{REDACTED, RowReport, TableReport};
@@ -25,7 +26,7 @@ pub fn baseline(store: &Store, own: &Run, name: &str) -> Result<Result<Baseline,
     let runs: Vec<Run> =
         runs.into_iter().filter(|run| run.id != own.id && run.anchor.is_some() && is_of_link(run)).collect();
     // Jobs with other filters may share the store.
-    let run = runs.iter().find(|run| run.job == own.job).or(runs.first());
+    let run = runs.iter().find(|run| is_same_job(&run.job, &own.job)).or(runs.first());
     let Some((run, anchor)) = run.and_then(|run| Some((run, run.anchor.clone()?))) else {
         return Ok(Err(match is_latest {
             true => "no stored run has checked all of these servers' rows, and noted where their logs stood".into(),
@@ -60,7 +61,8 @@ fn known(TableState { chunks, report, findings, .. }: TableState) -> Option<Know
 pub fn runs_before(store: &Store, own: &Run) -> Result<Vec<Run>> {
     let has_servers =
         |run: &Run| run.anchor.as_ref().zip(own.anchor.as_ref()).is_some_and(|(a, b)| a.has_servers_of(b));
-    let runs: Vec<Run> = store.runs()?.into_iter().filter(|run| run.id < own.id && run.job == own.job).collect();
+    let runs: Vec<Run> =
+        store.runs()?.into_iter().filter(|run| run.id < own.id && is_same_job(&run.job, &own.job)).collect();
     let is_wanted = |run: &&Run| {
         has_servers(run) || runs.iter().any(|check| run.repair_of.as_ref() == Some(&check.id) && has_servers(check))
     };

@@ -8,7 +8,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use proto::{ChunkResult, Counter, Plan, Result, Span, Verdict, lock};
+use proto::{ChunkResult, Counter, Plan, Result, Span, Verdict, lock, redaction};
 use replayer::Window;
 use tokio::time::Instant;
 
@@ -310,6 +310,10 @@ impl Tracked {
         let mut owed: Vec<Span> =
             ranges.chain(self.flaws.rows.keys().map(Span::around)).chain(keys).take(MOST_SAVED + 1).collect();
         if owed.len() > MOST_SAVED || owed.contains(&Span::default()) || (!plan.ordered && !owed.is_empty()) {
+            return None;
+        }
+        let reveals_values = |span| redaction::reveals_values(&plan.source, span);
+        if session.settings.redact && owed.iter().chain(&uncut).any(reveals_values) {
             return None;
         }
         owed.dedup();

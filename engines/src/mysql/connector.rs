@@ -115,7 +115,11 @@ impl Connector {
     }
 
     pub fn explain(&self, error: &mysql_async::Error) -> Error {
-        error::explain(&self.address, error)
+        let explained = error::explain(&self.address, error);
+        match error {
+            mysql_async::Error::Server(refusal) => self.manners.redact_error(explained, &refusal.message),
+            _ => explained,
+        }
     }
 
     /// Fails with `ErrorKind::Moved` if the address now leads to another server.

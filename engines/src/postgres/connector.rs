@@ -117,7 +117,11 @@ impl Connector {
     }
 
     pub fn explain(&self, error: &tokio_postgres::Error) -> Error {
-        error::explain(&self.address, error)
+        let explained = error::explain(&self.address, error);
+        match error.as_db_error() {
+            Some(refusal) => self.manners.redact_error(explained, refusal.message()),
+            None => explained,
+        }
     }
 
     /// Fails with `ErrorKind::Moved` if the address now leads to another server.

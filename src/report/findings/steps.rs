@@ -34,9 +34,10 @@ pub fn steps(report: &Report, table: &TableReport, is_of_fleet: bool) -> Vec<Ste
         return vec![step(what, again)];
     }
     if !open.is_empty() {
-        let what = match open.iter().all(|diff| diff.fix.is_some()) {
-            true => "Run each fix on the target. Then check again",
-            false => "Change the target's definition to match the source's. Then check again",
+        let what = if !report.redacted && open.iter().all(|diff| diff.fix.is_some()) {
+            "Run each fix on the target. Then check again"
+        } else {
+            "Change the target's definition to match the source's. Then check again"
         };
         // A flag replaces the run's own list.
         let own = open.iter().map(|diff| pattern(&format!("{}:{}:{}", table.table, diff.kind, diff.name)));

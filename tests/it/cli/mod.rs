@@ -6,6 +6,7 @@ mod logins;
 mod manual;
 mod options;
 mod pages;
+mod redaction;
 mod reports;
 mod store;
 mod tls_settings;

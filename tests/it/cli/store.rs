@@ -6,7 +6,7 @@ use super::{STATIC, damaged};
 use crate::support::{Outcome, Rowproof};
 
 /// Everything in the state directory, as text.
-fn stored(rowproof: &Rowproof) -> String {
+pub fn stored(rowproof: &Rowproof) -> String {
     let files = std::fs::read_dir(rowproof.state_dir()).unwrap().map(|entry| entry.unwrap().path());
     let read = |path| {
         assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);

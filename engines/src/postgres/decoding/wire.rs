@@ -129,6 +129,11 @@ impl Wire {
         match code.as_str() {
             LOCK_TIMEOUT => long_writer(self.side),
             code if code.starts_with("57") => ErrorKind::Transient.because(format!("{}: {message}", self.side)),
+            // The server's own words for these would quote a row's value.
+            code if code.starts_with("22") => ErrorKind::Setup.because(format!(
+                "{}: the server cannot send a value from its log (error {code}). The server's log has the details",
+                self.side
+            )),
             _ => ErrorKind::Setup.because(format!("{}: {message} (error {code})", self.side)),
         }
     }
