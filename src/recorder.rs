@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use check::{Journal, Resumption, Settings, Spool, Survey, TableResult};
+use check::repair::Permit;
+use check::{Journal, Resumption, Settings, Survey, TableResult};
 use engines::Dialect;
-use proto::{Cause, ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict, lock, redaction};
+use proto::{Cause, ChunkResult, ErrorKind, Plan, Span, TableName, Verdict, lock, redaction};
 
 use crate::report::{Report, TableReport, has_large_value};
 use crate::script::{Found, Script};
@@ -202,10 +203,10 @@ impl Journal for Recorder {
         Ok(())
     }
 
-    fn table(&self, mut result: TableResult, diffs: Spool<RowDiff>) -> proto::Result<()> {
+    fn table(&self, mut result: TableResult, permit: Option<Permit>) -> proto::Result<()> {
         if let Some(script) = lock(&self.script).as_mut() {
             script
-                .table(Found::of(&result, &diffs))
+                .table(Found::of(&result, permit.as_ref()))
                 .map_err(|error| ErrorKind::Storage.because(format!("{error:#}")))?;
         }
         result.rows.truncate(MOST_ROWS.saturating_sub(self.listed_rows.fetch_add(result.rows.len(), Relaxed)));
@@ -235,6 +236,10 @@ impl Journal for Recorder {
         self.save(|store, run| store.save_table(run, &result.name, &report, findings.as_ref()));
         lock(&self.tables).entry(result.name).or_default().report = Some(report);
         Ok(())
+    }
+
+    fn writes_script(&self) -> bool {
+        lock(&self.script).is_some()
     }
 
     fn dropped(&self, table: &TableName) -> proto::Result<()> {

@@ -76,6 +76,7 @@ impl Guard {
             Route::Group | Route::Siblings => {
                 ("has the same upstream as the target", "Let it catch up, or raise --max-lag")
             }
+            Route::SynchronousStandby => ("has a synchronous standby", "Bring the standby back, or raise --max-lag"),
             Route::Unknown => ("is itself a replica", "Let it catch up, or give its primary as --source"),
         };
         let trouble = trouble.map(|why| format!(" ({why})")).unwrap_or_default();

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use proto::{ChunkResult, Key, Plan, Result, RowDiff, Span, TableName, Verdict};
+use proto::{ChunkResult, Key, Plan, Result, Span, TableName, Verdict};
 use reader::Spool;
 
 use crate::outcome::TableResult;
+use crate::repair::permit::Permit;
 
 /// What an earlier run leaves to do of a table.
 #[derive(Clone, Default)]
@@ -55,8 +56,15 @@ pub trait Journal: Send + Sync {
     /// last may come twice.
     fn chunk(&self, plan: &Plan, chunk: &ChunkResult, uncut: &[Span]) -> Result<()>;
 
-    /// `diffs` has every differing row if `Settings::all_rows` is set. A routine may come after a table of its name.
-    fn table(&self, result: TableResult, diffs: Spool<RowDiff>) -> Result<()>;
+    /// `permit` is for all the table's differing rows, if the journal `writes_script`. A routine may come after a table
+    /// of its name.
+    fn table(&self, result: TableResult, permit: Option<Permit>) -> Result<()>;
+
+    /// Whether each table that has differing rows is to come with the permit for a script. That takes
+    /// `Settings::all_rows`.
+    fn writes_script(&self) -> bool {
+        false
+    }
 
     /// The table is gone from both sides.
     fn dropped(&self, table: &TableName) -> Result<()>;

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::driver::{Aim, Driver, Finished, Outline, Tracked};
 use crate::journal::{Journal, Resumption};
 use crate::outcome::TableResult;
+use crate::repair::permit::{Permit, Purpose};
 use crate::retry::is_fatal;
 use crate::session::Session;
 use crate::structure;
@@ -82,7 +83,7 @@ pub async fn pass(
         if entry.verdict() != Verdict::Consistent {
             session.ledger.note(&entry).await?;
         }
-        pass.journal.table(entry, Spool::default())?;
+        pass.journal.table(entry, None)?;
     }
     Ok(caught_up)
 }
@@ -139,9 +140,10 @@ impl Pass {
                 Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) => {
                     let why = format!("what changed during the check could not be verified: {error}");
-                    std::mem::take(&mut self.driver.tables)
-                        .into_values()
-                        .try_for_each(|table| self.amend(table, Some(&why)).map(drop))?;
+                    for table in std::mem::take(&mut self.driver.tables).into_values() {
+                        // The pass ends here, whatever `--fail-fast` says.
+                        _ = self.amend(table, Some(&why)).await?;
+                    }
                     return Ok(ControlFlow::Continue(()));
                 }
             };
@@ -186,7 +188,7 @@ impl Pass {
                 !table.flaws.is_empty() && (is_done || (!table.is_being_read() && table.backlog.ranges.is_empty()))
             };
             for (_, table) in self.driver.tables.extract_if(.., is_final).collect::<Vec<_>>() {
-                flow = if self.amend(table, None)?.is_break() { ControlFlow::Break(()) } else { flow };
+                flow = if self.amend(table, None).await?.is_break() { ControlFlow::Break(()) } else { flow };
             }
             if is_done || flow.is_break() {
                 return Ok(flow.map_continue(|()| point));
@@ -207,7 +209,7 @@ impl Pass {
                     if is_sweep && job.is_on_source {
                         let result = TableResult::gone(&job.name, &job.target_name);
                         session.ledger.note(&result).await?;
-                        self.journal.table(result, Spool::default())?;
+                        self.journal.table(result, None)?;
                         lock(&self.reported).insert(job.name);
                     }
                     ControlFlow::Continue(())
@@ -220,16 +222,17 @@ impl Pass {
                         self.driver.outline.closed.insert(job.name.clone());
                     }
                     withdraw(&*self.journal, &self.reported, &job.name)?;
-                    self.journal.table(result, diffs)?;
+                    self.record(result, &diffs).await?;
                     lock(&self.reported).insert(job.name);
                     self.flow_after(verdict)
                 }
                 Some((result, _)) if result.verdict() == Verdict::Consistent => ControlFlow::Continue(()),
                 Some((result, diffs)) => {
                     self.diffs.insert(job.name.clone(), diffs);
-                    let table = self.driver.tables.remove(&job.name);
-                    table
-                        .map_or(Ok(ControlFlow::Continue(())), |table| self.amend(table, result.undecided.as_deref()))?
+                    match self.driver.tables.remove(&job.name) {
+                        Some(table) => self.amend(table, result.undecided.as_deref()).await?,
+                        None => ControlFlow::Continue(()),
+                    }
                 }
             };
             if flow.is_break() {
@@ -240,7 +243,7 @@ impl Pass {
     }
 
     /// Replaces a table's entry in the journal with one that has its flaws too, and perhaps why it is undecided.
-    fn amend(&mut self, table: Tracked, why: Option<&str>) -> Result<ControlFlow<()>> {
+    async fn amend(&mut self, table: Tracked, why: Option<&str>) -> Result<ControlFlow<()>> {
         let mut result = table.result(&self.driver.session);
         let (number, reason) = (result.chunks.len() as u64 + 1, why.map(String::from));
         result.chunks.extend(why.map(|_| ChunkResult { number, reason, ..ChunkResult::default() }));
@@ -255,7 +258,16 @@ impl Pass {
             self.journal.chunk(plan, chunk, &Vec::from_iter((!is_last).then(Span::default)))?;
         }
         let verdict = result.verdict();
-        self.journal.table(result, diffs).map(|()| self.flow_after(verdict))
+        self.record(result, &diffs).await?;
+        Ok(self.flow_after(verdict))
+    }
+
+    async fn record(&mut self, result: TableResult, diffs: &Spool<RowDiff>) -> Result<()> {
+        let mut permit = None;
+        if self.journal.writes_script() {
+            permit = Permit::for_result(&self.driver.session, &result, diffs, Purpose::Script).await?;
+        }
+        self.journal.table(result, permit)
     }
 
     fn flow_after(&self, verdict: Verdict) -> ControlFlow<()> {

@@ -1,5 +1,6 @@
 //! Reads both catalogs, and turns them into work.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use comparator::{Selection, Structure, Subject, heirs};
@@ -132,7 +133,13 @@ fn job(settings: &Settings, link: &Link, structure: &Structure<'_>, subject: &Su
     let filter = subject.source.as_ref().and_then(|table| filter(structure.selection, link.source.dialect(), table));
     let options = settings.plan_options(filter.as_deref());
     let plan = match (&subject.source, &subject.target) {
-        (Some(source), Some(target)) => comparator::plan(structure.selection, source, target, options).map(Arc::new),
+        (Some(source), Some(target)) => {
+            let mut target = Cow::Borrowed(target);
+            if let Some(inflow) = &link.inflow {
+                target.to_mut().withheld.add(inflow.withheld(&subject.name, &subject.target_name));
+            }
+            comparator::plan(structure.selection, source, &target, options).map(Arc::new)
+        }
         (Some(_), None) => Err("the target lacks this table".into()),
         (None, _) => Err("only the target has this table".into()),
     };

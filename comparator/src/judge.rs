@@ -99,11 +99,18 @@ impl Sides<'_> {
             Some(row) => self.of_present(key, versions, row),
             None => self.of_absent(key, versions),
         };
-        match (finding, surplus(key, &held)) {
-            (finding, surplus) if surplus.is_empty() => finding,
-            (Finding::Wrong(diffs), surplus) => Finding::Wrong([diffs, surplus].concat()),
-            (_, surplus) => Finding::Wrong(surplus),
+        let mut diffs = match (finding, surplus(key, &held)) {
+            (Finding::Wrong(diffs), surplus) => [diffs, surplus].concat(),
+            (finding, surplus) if surplus.is_empty() => return finding,
+            (_, surplus) => surplus,
+        };
+        let on_source = self.source.get(&key.0[..]).into_iter().flatten();
+        let is_outside_filter = self.view.filter.is_some() && on_source.chain(&held).any(|row| !row.in_filter);
+        for diff in &mut diffs {
+            diff.is_outside_filter = is_outside_filter;
+            diff.shares_key = held.len() > 1;
         }
+        Finding::Wrong(diffs)
     }
 
     /// A key can be right while the row that it had has gone unchecked. Returns where that row went.

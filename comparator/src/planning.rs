@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use proto::{Column, Field, Fold, HashAt, Hashing, Index, Kind, Leniency, Plan, RowHasher, Table, View};
+use proto::{Column, Field, Fold, HashAt, Hashing, Index, IndexPart, Kind, Leniency, Plan, RowHasher, Table, View};
 
 use crate::Selection;
 
@@ -32,6 +32,7 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
         .filter_map(|(at, column)| Some((at, target.column(&selection.target_column(name, &column.name))?)))
         .collect();
     let key = choose_key(selection, source, target, &shared)?;
+    refuse_wider_key(target, &key)?;
     let compared = |&&(s, t): &&Pair| {
         !key.contains(&(s, t))
             && (key.is_empty() || !options.keys_only)
@@ -134,6 +135,28 @@ fn choose_key(selection: &Selection, source: &Table, target: &Table, shared: &[P
         walkable_index(source, &on_source).is_none() || walkable_index(target, &on_target).is_none()
     };
     Ok(keys.min_by_key(is_slow).unwrap_or_default())
+}
+
+/// Fails if the target tells its rows apart by more columns than the key has, as where shards are merged. Rows of
+/// different shards would then be taken for one.
+fn refuse_wider_key(target: &Table, key: &[Pair]) -> Result<(), String> {
+    let is_in_key = |part: &IndexPart| key.iter().any(|(_, column)| part.column == Some(*column));
+    let uniques: Vec<&Index> = target.indexes.iter().filter(|index| index.unique).collect();
+    if key.is_empty() || uniques.iter().any(|index| index.parts.iter().all(is_in_key)) {
+        return Ok(());
+    }
+    let Some(wider) = uniques.iter().find(|index| index.parts.iter().any(is_in_key)) else {
+        return Ok(());
+    };
+    let key_names: Vec<&str> = key.iter().map(|(_, column)| target.columns[*column].name.as_str()).collect();
+    let wider_names: Vec<&str> =
+        wider.parts.iter().filter_map(|part| Some(target.columns[part.column?].name.as_str())).collect();
+    Err(format!(
+        "its key ({}) is not unique on the target, whose key is ({}). If the source has those columns too, name them \
+         with --key",
+        key_names.join(", "),
+        wider_names.join(", ")
+    ))
 }
 
 /// A unique index that allows NULL is not a key.

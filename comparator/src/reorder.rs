@@ -1,14 +1,14 @@
-//! Orders a table's updates so that none breaks a unique index on the way.
+//! Finds the writes to a table that get in each other's way, and orders them so that none breaks a unique index.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proto::{Index, RowDiff, Value, View};
+use proto::{DiffKind, Index, RowDiff, Value, View};
 
 /// Marks the hash of a value that only may be unique.
 const GUESS: u64 = 1 << 63;
 
-/// The unique values that an update gives up and takes, as hashes, so that millions fit in memory.
+/// The unique values that a write gives up and takes, as hashes, so that millions fit in memory.
 #[derive(Clone, Debug, Default)]
 pub struct Claims {
     frees: Vec<u64>,
@@ -16,53 +16,93 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// `None` if the update cannot get in another's way. `view` is the target's.
+    /// Returns `None` if the write cannot get in another's way. `view` is the target's.
     pub fn of(view: &View, diff: &RowDiff) -> Option<Self> {
-        let (wanted, held) = (diff.source.as_ref()?, diff.target.as_ref()?);
         let mut claims = Self::default();
+        let is_update = diff.kind() == DiffKind::Changed;
+        let is_written = |field: usize| !is_update || diff.lacks(field);
         for index in view.table.indexes.iter().filter(|index| index.unique) {
             let fields = fields(view, index);
             let is_guess = is_guess(view, index);
             let mut claim = |input: Option<usize>| {
-                let token = |row| Some(token(index, &fields, input, row)? >> 1 | if is_guess { GUESS } else { 0 });
-                claims.frees.extend(token(held));
-                claims.takes.extend(token(wanted));
+                let token =
+                    |row: &Vec<Value>| Some(token(index, &fields, input, row)? >> 1 | if is_guess { GUESS } else { 0 });
+                claims.frees.extend(diff.target.as_ref().and_then(token));
+                claims.takes.extend(diff.source.as_ref().and_then(token));
             };
             if is_guess {
                 // What the expression reads is not known, so any value that changes hands may be its input.
-                diff.changed_fields().for_each(|(at, ..)| claim(Some(at)));
+                for field in (0..view.fields.len()).filter(|field| is_written(*field)) {
+                    claim(Some(field));
+                }
             }
-            if fields.iter().any(|&(at, _)| wanted[at] != held[at]) {
+            // Rows with different keys never meet in an index that has the whole key, unless a collation joins them.
+            let has_whole_key = (0..view.key_len).all(|field| fields.contains(&(field, usize::MAX)));
+            let is_apart = has_whole_key && !diff.key.has_text();
+            if !is_apart && fields.iter().any(|(field, _)| is_written(*field)) {
                 claim(None);
             }
         }
+        // An extra row whose key is spelled like a missing one's may be all that the target has of that row.
+        if !is_update && !view.keyless && diff.key.has_text() {
+            let mut hasher = DefaultHasher::new();
+            for value in &diff.key.0 {
+                hash_loosely(value, usize::MAX, &mut hasher);
+            }
+            let side = if diff.kind() == DiffKind::Extra { &mut claims.frees } else { &mut claims.takes };
+            side.push(hasher.finish() >> 1);
+        }
         (!claims.frees.is_empty() || !claims.takes.is_empty()).then_some(claims)
     }
+}
+
+/// Splits writes into groups, so that no write takes a value which a write of another group gives up. Each group has
+/// the positions of its writes in ascending order.
+pub fn group_by_claims(writes: &[Claims]) -> Vec<Vec<usize>> {
+    let mut givers: HashMap<u64, Vec<usize>> = HashMap::new();
+    for (at, write) in writes.iter().enumerate() {
+        for token in &write.frees {
+            givers.entry(*token).or_default().push(at);
+        }
+    }
+    let mut takers: HashMap<u64, Vec<usize>> = HashMap::new();
+    for (at, write) in writes.iter().enumerate() {
+        for token in write.takes.iter().filter(|token| givers.contains_key(token)) {
+            takers.entry(*token).or_default().push(at);
+        }
+    }
+    // A guessed value that several rows have is not unique, and would tie them all into one group.
+    takers.retain(|token, rows| token & GUESS == 0 || (rows.len() == 1 && givers[token].len() == 1));
+
+    let mut is_grouped = vec![false; writes.len()];
+    let mut groups = Vec::new();
+    for start in 0..writes.len() {
+        let mut group = Vec::new();
+        let mut pending = vec![start];
+        while let Some(at) = pending.pop() {
+            if std::mem::replace(&mut is_grouped[at], true) {
+                continue;
+            }
+            group.push(at);
+            for token in writes[at].frees.iter().chain(&writes[at].takes) {
+                if let Some(rows) = takers.remove(token) {
+                    pending.extend(rows);
+                    pending.extend(&givers[token]);
+                }
+            }
+        }
+        if !group.is_empty() {
+            group.sort_unstable();
+            groups.push(group);
+        }
+    }
+    groups
 }
 
 /// The compared fields of an index, each with its prefix length.
 fn fields(view: &View, index: &Index) -> Vec<(usize, usize)> {
     let field = |column: Option<usize>| view.fields.iter().position(|field| Some(field.column) == column);
     index.parts.iter().filter_map(|part| Some((field(part.column)?, part.prefix.unwrap_or(usize::MAX)))).collect()
-}
-
-/// Equal for a missing and an extra row that may be one row with its key respelled: the first part if their keys are
-/// alike, and the second if no row with another key can be waiting for a unique value of the extra one. `None` for a
-/// changed row, and for a key with one spelling.
-pub fn likeness(view: &View, diff: &RowDiff) -> Option<(u64, u64)> {
-    let row = diff.source.as_ref().xor(diff.target.as_ref()).filter(|_| !view.keyless && diff.key.has_text())?;
-    let (mut key, mut rest) = (DefaultHasher::new(), DefaultHasher::new());
-    diff.key.0.iter().for_each(|value| hash_loosely(value, usize::MAX, &mut key));
-    for index in view.table.indexes.iter().filter(|index| index.unique) {
-        let fields = fields(view, index);
-        if is_guess(view, index) {
-            row[view.key_len..].hash(&mut rest);
-        }
-        if !(0..view.key_len).all(|at| fields.iter().any(|field| field.0 == at)) {
-            fields.iter().for_each(|(at, _)| row[*at].hash(&mut rest));
-        }
-    }
-    Some((key.finish(), rest.finish()))
 }
 
 /// Whether it is on an expression, whose inputs are not known.
@@ -152,6 +192,15 @@ mod tests {
 
     fn updates(changes: &[(u64, u64)]) -> Vec<Claims> {
         changes.iter().map(|&(old, new)| Claims { frees: vec![old], takes: vec![new] }).collect()
+    }
+
+    #[test]
+    fn only_writes_that_hand_over_a_value_share_a_group() {
+        let mut writes = updates(&[(1, 2), (7, 8), (2, 3)]);
+        writes.push(Claims { frees: vec![3], takes: Vec::new() });
+        writes.push(Claims { frees: Vec::new(), takes: vec![9] });
+        writes.push(Claims { frees: Vec::new(), takes: vec![1] });
+        assert_eq!(group_by_claims(&writes), [vec![0, 2, 3, 5], vec![1], vec![4]]);
     }
 
     #[test]

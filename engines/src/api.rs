@@ -189,11 +189,12 @@ fn no_transactions() -> proto::Error {
 /// Repairs through replication, by writes to the source that change nothing there.
 #[async_trait]
 pub trait Relay: Send + Sync {
-    /// Writes nothing. Fails, with the remedy, if such a write could harm a server or is not allowed. Returns warnings.
-    async fn preflight(&self) -> Result<Vec<String>>;
+    /// Fails, with the remedy, unless every server that such a write would reach is known and takes statements. With
+    /// `may_search`, it may connect to replicas that the operator did not name. It writes nothing.
+    async fn preflight(&self, may_search: bool) -> Result<()>;
 
-    /// Fails, with the remedy, if this table cannot be mended so.
-    fn admit(&self, plan: &Plan) -> Result<()>;
+    /// Fails, with the remedy, unless each of those servers can take a repair of these rows. It must follow `preflight`.
+    async fn admit(&self, plan: &Plan, keys: &[Key]) -> Result<()>;
 
     /// One transaction, which gives each replica the rows as the source has them at its commit. False, with nothing
     /// sent, if the source has gained or lost one of the rows since the steps were made.
@@ -275,6 +276,11 @@ pub trait ChangeLog: Send + Sync {
 
     /// A place from which it takes about `bytes` to read to the end, at most.
     async fn recent(&self, _bytes: u64) -> Result<Option<Resume>> {
+        Ok(None)
+    }
+
+    /// The oldest place that the server has kept, unless it takes more than about `bytes` to read from there.
+    async fn oldest(&self, _bytes: u64) -> Result<Option<Resume>> {
         Ok(None)
     }
 

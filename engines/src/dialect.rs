@@ -1,11 +1,15 @@
 //! An engine's statements as text.
 
-use proto::{Advance, Result, Span, Step, TableName, Value, View};
+use jiff::Timestamp;
+use proto::{Advance, Column, DiffKind, Result, RowDiff, Span, Step, TableName, Value, View};
 
 use crate::ScriptTarget;
 
 /// Statements as text. It needs no connection.
 pub trait Dialect: Send + Sync {
+    /// The name of the engine. Servers with the same one store a type in the same way.
+    fn engine(&self) -> &'static str;
+
     /// A query that shows a chunk's rows to a person.
     fn select(&self, view: &View, span: &Span) -> String;
 
@@ -18,6 +22,12 @@ pub trait Dialect: Send + Sync {
     /// What a script starts with, and what each of its transactions starts and ends with. Together they make any
     /// session read the literals as they are meant, leave child rows alone, and write to no other server.
     fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame;
+
+    /// The statements that keep the transactions after them from changing anything once `deadline` has passed. There
+    /// are none where rowproof itself runs the script.
+    fn expiry(&self, _deadline: Timestamp) -> Frame {
+        Frame::default()
+    }
 
     /// For a server of which a run stored only the id.
     fn script_target(&self, id: &str) -> ScriptTarget;
@@ -34,6 +44,23 @@ pub trait Dialect: Send + Sync {
 
     /// Together, a step's statements change no row unless its row still holds what was seen.
     fn statements(&self, view: &View, steps: &[Step]) -> Vec<String>;
+
+    /// The statements that keep the deletes marked `Dependency::AfterInserts` in the same transaction from taking
+    /// effect, unless the target has each of these `inserted` rows. A table's rows come in batches, of which the first
+    /// `is_first`. There are none where a script always stops at its first error.
+    fn require_rows(&self, _view: &View, _inserted: &[RowDiff], _is_first: bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether `statements` store the right row although a trigger rewrites it on the write that repairs this `kind`.
+    fn avoids_rewrite(&self, _view: &View, _kind: DiffKind) -> bool {
+        false
+    }
+
+    /// What the view's columns can store.
+    fn storage(&self, _view: &View) -> Box<dyn Storage> {
+        Box::new(StoresAnything)
+    }
 
     /// What users call the change log.
     fn log_name(&self) -> &'static str {
@@ -73,6 +100,29 @@ pub trait Dialect: Send + Sync {
         vec![Difference::of(column, source, target)]
     }
 }
+
+/// What the columns of one view can store. A `field` is a position in the view.
+pub trait Storage: Send + Sync {
+    /// Whether the column would give the value back as it was written. If not, the server refuses, cuts or rounds it.
+    fn can_hold(&self, _field: usize, _value: &Value) -> bool {
+        true
+    }
+
+    /// Whether the column has several ways to store what is compared as this value, as it has for 0 and -0.
+    fn is_ambiguous(&self, _field: usize, _value: &Value) -> bool {
+        false
+    }
+
+    /// Whether a `Step::Lift` keeps the column's value exactly, without being told the value.
+    fn survives_lift(&self, _column: &Column) -> bool {
+        true
+    }
+}
+
+/// A document is written as the very bytes that were read.
+struct StoresAnything;
+
+impl Storage for StoresAnything {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {

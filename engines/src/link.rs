@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use proto::{Error, Point, Result};
+use proto::{Error, Point, Result, TableName, Withheld};
 use serde::{Deserialize, Serialize};
 
 use crate::{ChangeLog, Clock, Database, Ledger, Records, Relay, Resume, Role};
@@ -69,6 +69,8 @@ pub enum Route {
     Siblings,
     /// The source replicates from some server, which may feed the target too, or be fed by it.
     Unknown,
+    /// The source shows a commit only once a synchronous standby has it, and sends it to other readers at once.
+    SynchronousStandby,
 }
 
 /// A way in which the target may be ahead of the source.
@@ -96,6 +98,12 @@ impl<C: Clock, R: Replica> Lead for FromTarget<C, R> {
         let point = self.clock.barrier().await?;
         poll(limit, || self.back.progress(&point)).await
     }
+}
+
+/// The target's replication settings, where they are the server's and its catalog does not have them table by table.
+pub trait Inflow: Send + Sync {
+    /// How the `target` table is not simply fed from the `source` table.
+    fn withheld(&self, source: &TableName, target: &TableName) -> Withheld;
 }
 
 /// Whether what is written to the target, and logged, comes to the source.
@@ -162,6 +170,7 @@ pub struct Link {
     pub replica: Result<Arc<dyn Replica>>,
     pub leads: Vec<Arc<dyn Lead>>,
     pub backflow: Backflow,
+    pub inflow: Option<Arc<dyn Inflow>>,
     pub ledger: Result<Arc<dyn Ledger>>,
     pub relay: Result<Arc<dyn Relay>>,
     /// Both addresses lead to one server.

@@ -1,6 +1,7 @@
 //! What the SQL engines share.
 
 mod convoy;
+pub mod fit;
 mod large;
 mod session;
 mod text;
@@ -13,9 +14,9 @@ pub use large::abridge;
 use proto::{ErrorKind, Result};
 pub use session::{After, LEASE_LIMIT, Limit, RoundTrip, TIDY_LIMIT, silence, supervised};
 pub use text::{all_of, batches, comment, exactly, filter, list};
-pub use trigger::effect;
+pub use trigger::{calls_function, effect};
 
-use crate::{Backflow, ChangeLog, Clock, Database, Lead, Link, Role, TargetLog};
+use crate::{Backflow, ChangeLog, Clock, Database, Inflow, Lead, Link, Role, TargetLog};
 
 /// What a source offers whatever the target is.
 pub struct Source {
@@ -31,6 +32,8 @@ pub struct Target {
     pub database: Arc<dyn Database>,
     pub role: Role,
     pub log: Result<TargetLog>,
+    /// For a source from which it does not replicate.
+    pub inflow: Option<Arc<dyn Inflow>>,
 }
 
 impl Source {
@@ -50,6 +53,7 @@ impl Source {
                 "the checksum tables need MySQL on both sides; from MySQL to another engine there is only --method independent",
             )),
             backflow: Backflow::No,
+            inflow: target.inflow,
             relay: Err(lacks(crate::NO_RELAY)),
             same_server: false,
         }

@@ -192,6 +192,9 @@ pub struct Trigger {
     /// The difference whose repair fires it.
     pub fired_by: DiffKind,
     pub effect: Effect,
+    /// It may call a function that writes, which only a trial shows.
+    #[serde(default)]
+    pub calls_function: bool,
     /// How to take it out of a repair's way, and put it back.
     pub remedy: String,
 }
@@ -205,16 +208,21 @@ pub enum Effect {
     Writes,
 }
 
+/// The ways in which a target's table is not simply a copy of the source's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Withheld {
     /// Only the rows that meet it are sent.
     pub filter: Option<String>,
     pub columns: Vec<String>,
-    /// The differences that come of writes which are not sent.
+    /// The differences that may come of writes which are not sent, or of another server's writes.
     pub kinds: Vec<DiffKind>,
+    /// Those of them that a healthy link has too, so that they are no evidence of damage.
+    pub undecided: Vec<DiffKind>,
     /// Why those are not repaired.
     pub why: String,
+    /// Its changes come through other servers, whose filters cannot be read.
+    pub is_relayed: bool,
 }
 
 impl Withheld {
@@ -222,7 +230,41 @@ impl Withheld {
     pub const SERIES: &str = "it is a time-series collection, in which no measurement can be named";
 
     pub fn all(why: &str) -> Self {
-        Self { kinds: DiffKind::ALL.to_vec(), why: why.into(), ..Self::default() }
+        Self::of(&DiffKind::ALL, why)
+    }
+
+    pub fn of(kinds: &[DiffKind], why: &str) -> Self {
+        Self { kinds: kinds.to_vec(), why: why.into(), ..Self::default() }
+    }
+
+    /// For a table that the source is not known to feed, and that another server does. Any row that the target has
+    /// may be that server's.
+    pub fn foreign(why: &str) -> Self {
+        Self::of(&[DiffKind::Extra, DiffKind::Changed], why)
+    }
+
+    /// For a table that both the source and another server feed, so that it rightly has extra rows.
+    pub fn shared(why: &str) -> Self {
+        Self { undecided: vec![DiffKind::Extra], ..Self::foreign(why) }
+    }
+
+    /// For a table of which some changes may reach the target by another link, which the fence does not wait for.
+    pub fn bypassed(why: &str) -> Self {
+        Self { undecided: DiffKind::ALL.to_vec(), ..Self::all(why) }
+    }
+
+    /// Adds the kinds of difference that `other` withholds, with its reason.
+    pub fn add(&mut self, other: Self) {
+        for (ours, theirs) in [(&mut self.kinds, other.kinds), (&mut self.undecided, other.undecided)] {
+            ours.extend(theirs);
+            ours.sort();
+            ours.dedup();
+        }
+        if !self.why.is_empty() && !other.why.is_empty() {
+            self.why += ". Also, ";
+        }
+        self.why += &other.why;
+        self.is_relayed |= other.is_relayed;
     }
 }
 
@@ -252,6 +294,16 @@ pub struct Column {
     pub order: Option<String>,
     /// Equal on two servers only if their SQL hashes of the column agree.
     pub hashed_as: String,
+}
+
+impl Column {
+    /// Whether every value of one column is a value of the other, NULL aside.
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        self.declared == other.declared
+            && self.base == other.base
+            && self.charset == other.charset
+            && self.labels == other.labels
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

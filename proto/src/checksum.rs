@@ -100,6 +100,7 @@ impl RowHasher {
             Value::Text(text) => self.text(text),
             Value::Bytes(bytes) => self.bytes(bytes),
             Value::Json(json) => self.piece(6, json.canonical().as_bytes()),
+            Value::TypedJson(json) => self.piece(6, json.text.as_bytes()),
             Value::Digest(digest) => self.piece(7, &digest.sha256),
         }
     }

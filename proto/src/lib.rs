@@ -33,13 +33,13 @@ pub use error::{Error, ErrorKind, Result};
 pub use inventory::{Item, NotCompared, Tally, Treatment};
 pub use json::{EditKind, Json, JsonEdit};
 pub use leniency::Leniency;
-pub use outcome::{ChunkResult, Counts, RowDiff, Step, StructureDiff, Verdict};
+pub use outcome::{ChunkResult, Counts, Dependency, RowDiff, Step, StructureDiff, Verdict};
 pub use plan::{Field, Plan, View};
 pub use provision::{Provision, Provisions};
 pub use reach::{Prefix, Reach};
 pub use record::{Record, Sums};
 pub use span::Span;
-pub use value::{Float, Key, Kind, Row, Value, ValueDigest, uuid_spellings};
+pub use value::{Float, Key, Kind, Row, TypedJson, Value, ValueDigest, uuid_spellings};
 
 /// Locks a mutex whose data stays usable after a panic elsewhere.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

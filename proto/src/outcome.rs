@@ -45,12 +45,46 @@ pub struct RowDiff {
     pub moving: Vec<usize>,
     /// Both sides have the row, and a column that is not compared keeps it out of the filter on one. No repair helps.
     pub is_filtered_out: bool,
+    /// One side has the row outside the filter.
+    #[serde(default)]
+    pub is_outside_filter: bool,
+    /// The target has other rows with the same key.
+    #[serde(default)]
+    pub shares_key: bool,
+    /// The source's values as it stores them, for the fields in which that says more than `source` does.
+    #[serde(default)]
+    pub exact: Vec<(usize, Value)>,
+    #[serde(default)]
+    pub dependency: Dependency,
+}
+
+/// How the write of a row depends on other writes. A script must keep to it even if its client goes on after an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dependency {
+    #[default]
+    None,
+    /// Its transaction deletes rows to make room for others, and must not commit if one of its inserts is refused.
+    SameTransaction,
+    /// The row is deleted only if the table's inserts have succeeded. See `Dialect::require_rows`.
+    AfterInserts,
 }
 
 impl RowDiff {
     pub fn new(key: Key, source: Option<Vec<Value>>, target: Option<Vec<Value>>) -> Self {
         let held = u64::from(target.is_some());
-        Self { key, source, target, copies: 1, held, moving: Vec::new(), is_filtered_out: false }
+        Self {
+            key,
+            source,
+            target,
+            copies: 1,
+            held,
+            moving: Vec::new(),
+            is_filtered_out: false,
+            is_outside_filter: false,
+            shares_key: false,
+            exact: Vec::new(),
+            dependency: Dependency::None,
+        }
     }
 
     /// A row of a keyless table that the sides hold a different number of times.
@@ -84,6 +118,22 @@ impl RowDiff {
         pairs.enumerate().filter(|(_, (a, b))| a != b).map(|(field, (a, b))| (field, a, b))
     }
 
+    /// Each field with the value that a repair would write to it. There is none for an extra row.
+    pub fn values_to_write(&self) -> impl Iterator<Item = (usize, &Value)> {
+        self.source.iter().flatten().enumerate().map(|(field, compared)| {
+            let exact = self.exact.iter().find(|(exact_field, _)| *exact_field == field);
+            (field, exact.map_or(compared, |(_, value)| value))
+        })
+    }
+
+    /// Whether the target lacks the source's value of this field.
+    pub fn lacks(&self, field: usize) -> bool {
+        match (&self.source, &self.target) {
+            (Some(source), Some(target)) => source[field] != target[field],
+            (source, _) => source.is_some(),
+        }
+    }
+
     /// The difference whose repair undoes this one's.
     pub fn inverse(&self) -> Self {
         let held = match self.kind() {
@@ -91,7 +141,7 @@ impl RowDiff {
             DiffKind::Extra => self.held.saturating_sub(self.copies),
             DiffKind::Changed => self.held,
         };
-        Self { source: self.target.clone(), target: self.source.clone(), held, ..self.clone() }
+        Self { source: self.target.clone(), target: self.source.clone(), held, exact: Vec::new(), ..self.clone() }
     }
 }
 
@@ -120,12 +170,6 @@ impl Step {
         match self {
             Self::Mend(diff) | Self::Lift(diff, _) | Self::Restore(diff, _) => diff,
         }
-    }
-
-    /// Whether it deletes a row, and `next` inserts one whose key the server may take for the same.
-    pub fn is_replaced_by(&self, next: &Self) -> bool {
-        matches!((self, next), (Self::Mend(old), Self::Mend(new)) if old.source.is_none() && new.target.is_none())
-            && self.diff().key.has_text()
     }
 
     /// The same move for another difference.

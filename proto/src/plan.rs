@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use uuid::Uuid;
 
-use crate::{Column, Counter, Float, Hashing, Kind, Leniency, RowHasher, Table, TableName, Value, uuid_spellings};
+use crate::{
+    Column, Counter, Float, Hashing, Index, IndexPart, Kind, Leniency, RowHasher, Table, TableName, Value,
+    uuid_spellings,
+};
 
 /// A compared column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +104,24 @@ impl View {
     pub fn stored_fields(&self) -> Vec<Field> {
         let columns = self.table.columns.iter().enumerate().filter(|(_, column)| !column.generated);
         columns.filter_map(|(at, column)| Some(Field { is_verbatim: true, ..Field::plain(at, column.kind?) })).collect()
+    }
+
+    /// The columns that hold data and are not compared.
+    pub fn uncompared_columns(&self) -> Vec<&Column> {
+        let mut uncompared = Vec::new();
+        for (at, column) in self.table.columns.iter().enumerate() {
+            if !column.generated && self.fields.iter().all(|field| field.column != at) {
+                uncompared.push(column);
+            }
+        }
+        uncompared
+    }
+
+    /// Whether the index is unique and has only columns of the key, so that the key finds one row at most.
+    pub fn is_key_index(&self, index: &Index) -> bool {
+        let is_in_key =
+            |part: &IndexPart| self.fields[..self.key_len].iter().any(|key| Some(key.column) == part.column);
+        index.unique && index.parts.iter().all(is_in_key)
     }
 
     /// The catalog's estimate, or a guess where it has none.

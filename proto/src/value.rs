@@ -70,6 +70,16 @@ pub enum Value {
     Json(Box<Json>),
     /// See `View::digest`. It is never stored.
     Digest(Box<ValueDigest>),
+    /// Only a field that `is_verbatim` is read as this. It is never compared with the other side's value.
+    TypedJson(Box<TypedJson>),
+}
+
+/// A MySQL document whose text may not tell the types of its members. A DATE prints as a string does, for example.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TypedJson {
+    pub text: String,
+    /// The SQL that builds the document with those types, or `None` if no SQL can.
+    pub literal: Option<String>,
 }
 
 /// Of binary data, or of text in UTF-8.
@@ -153,6 +163,7 @@ impl Value {
                 Self::Decimal(text) | Self::Text(text) => text.len() + 16,
                 Self::Bytes(bytes) => bytes.len() + 16,
                 Self::Json(json) => 2 * json.text().len() + 96,
+                Self::TypedJson(json) => 2 * json.text.len() + 96,
                 Self::Digest(_) => size_of::<ValueDigest>() + 16,
             }
     }
@@ -186,6 +197,7 @@ impl Display for Value {
             Self::Decimal(text) | Self::Text(text) => f.write_str(text),
             Self::Bytes(bytes) => write!(f, "0x{}", hex::encode_upper(bytes)),
             Self::Json(json) => f.write_str(json.text()),
+            Self::TypedJson(json) => f.write_str(&json.text),
             Self::Digest(digest) => write!(f, "<{} bytes, SHA-256 {}>", digest.length, hex::encode(digest.sha256)),
         }
     }

@@ -8,7 +8,7 @@ use proto::{TableName, Verdict};
 
 use super::common::job_key;
 use super::targets::Target;
-use crate::options::{Options, redact_stored};
+use crate::options::{Options, redact_stored, remove_shortcuts};
 use crate::report::Report;
 use crate::store::{self, Claim, Run, Store, TableState, batch_of, history, is_same_job};
 
@@ -57,6 +57,9 @@ impl Earlier {
                 "target".into(),
                 targets.flat_map(|run| run.options.get("target")).flatten().cloned().collect(),
             );
+            if options.text("repair-sql").is_some() {
+                remove_shortcuts(&mut stored);
+            }
             options.fall_back_on(&stored, &runs[0].report.run);
         }
         Ok(Self { unfinished: batches.concat(), failed })

@@ -66,7 +66,7 @@ impl TargetCheck {
         })
     }
 
-    /// Fails only if the check never began.
+    /// Fails only if the check never began, or if its repair script cannot be written.
     pub async fn run(&self, member: Member) -> Result<()> {
         let name = &self.target.settings.target_name;
         let reason = match check::check(&member, self.target.settings.clone(), self).await {
@@ -77,6 +77,9 @@ impl TargetCheck {
             }
             Err(error) => Some(error.message),
             Ok(caught_up) => {
+                // Only a run that has come to its end hands its script over.
+                let script = lock(&self.recorder.script).take();
+                script.map(Script::finish).transpose()?;
                 let report = &mut lock(&self.recorder.run).report;
                 if let Some(caught_up) = caught_up.filter(|_| !report.behind) {
                     report.verified_through = Some(Through::of(Some(&caught_up.point), caught_up.point.time));
@@ -130,7 +133,7 @@ impl TargetCheck {
         if let Some(path) = options.text("repair-sql") {
             let audience = repair::audience(options, settings, &session.link)?;
             *lock(&self.recorder.script) =
-                Some(Script::create(Some(path), audience, session.speller.clone(), &settings.run)?);
+                Some(Script::create(Some(path), audience, session.speller.clone(), &settings.run, settings.redact)?);
         }
         let mut output = lock(&self.output);
         if output.is_none() {

@@ -251,6 +251,13 @@ impl Options {
     }
 }
 
+/// Removes the options by which the operator vouches that no change is in flight. They may have been a shortcut for a
+/// look, or be true no longer, so a command that writes takes them only if they are given to it.
+pub fn remove_shortcuts(stored: &mut Stored) {
+    stored.remove("fence");
+    stored.remove("rechecks");
+}
+
 /// Makes these the options of a redacted run, which has a digest in the place of each `--where` condition.
 pub fn redact_stored(stored: &mut Stored) {
     stored.insert("redact".into(), vec!["true".into()]);

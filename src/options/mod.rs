@@ -8,5 +8,5 @@ mod table;
 mod values;
 
 pub use command::{advertised_command, command, flags};
-pub use gather::{Options, Stored, redact_stored};
+pub use gather::{Options, Stored, redact_stored, remove_shortcuts};
 pub use values::{duration, number, one_of, without_passwords};

@@ -12,7 +12,7 @@ fn bytes(value: &Value) -> &[u8] {
         Value::Bytes(bytes) => bytes,
         Value::Text(text) | Value::Decimal(text) => text.as_bytes(),
         Value::Json(json) => json.text().as_bytes(),
-        Value::Null | Value::Int(_) | Value::Float(_) | Value::Digest(_) => &[],
+        Value::Null | Value::Int(_) | Value::Float(_) | Value::Digest(_) | Value::TypedJson(_) => &[],
     }
 }
 

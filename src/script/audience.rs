@@ -1,5 +1,6 @@
 //! Whom a script is for, and the statements around its own.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use check::repair::{Footing, Statement};
@@ -52,10 +53,28 @@ impl Audience {
         separator: char,
         sink: &mut impl Write,
     ) -> io::Result<()> {
+        self.write_texts(&self.frame.begin, separator, sink)?;
+        self.write_statements(statements, separator, sink)?;
+        self.write_texts(&self.frame.commit, separator, sink)
+    }
+
+    pub(super) fn write_statements(
+        &self,
+        statements: &[Statement],
+        separator: char,
+        sink: &mut impl Write,
+    ) -> io::Result<()> {
+        for statement in statements {
+            self.write_texts(&[statement.text().map_err(io::Error::other)?], separator, sink)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_texts(&self, texts: &[impl Display], separator: char, sink: &mut impl Write) -> io::Result<()> {
         let end = if self.dialect.interpreter().is_none() { ";" } else { "" };
-        let mut write = |statement: &str| write!(sink, "{statement}{end}{separator}");
-        self.frame.begin.iter().try_for_each(|statement| write(statement))?;
-        statements.iter().try_for_each(|statement| write(&statement.text().map_err(io::Error::other)?))?;
-        self.frame.commit.iter().try_for_each(|statement| write(statement))
+        for text in texts {
+            write!(sink, "{text}{end}{separator}")?;
+        }
+        Ok(())
     }
 }

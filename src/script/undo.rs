@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use check::repair::Statement;
 
 use super::audience::Audience;
+use super::destination::folder;
 
 const ROOM_MARK: &str = "-- ";
 /// A client may send a comment to the server, whose packets are limited to 4 MiB at the least.
@@ -115,8 +116,4 @@ impl UndoScript {
         (self.file, self.room, self.taken) = (new.persist(&self.path)?, room, None);
         File::open(dir)?.sync_all()
     }
-}
-
-fn folder(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use comparator::{Evidence, Origins};
 use engines::Resume;
 use proto::{Cause, ChunkResult, ErrorKind, Event, Key, Plan, Result, RowDiff, Span, Stamp, TableName, lock};
-use reader::Spool;
 
 use super::walk::{Side, Walk};
 use crate::journal::Journal;
 use crate::outcome::TableResult;
+use crate::repair::permit::Permit;
 use crate::session::Session;
 
 /// Of the rows that are to be explained.
@@ -73,7 +73,7 @@ impl Journal for Collector {
         self.journal.chunk(plan, chunk, uncut)
     }
 
-    fn table(&self, result: TableResult, diffs: Spool<RowDiff>) -> Result<()> {
+    fn table(&self, result: TableResult, permit: Option<Permit>) -> Result<()> {
         let (found, weight) = &mut *lock(&self.found);
         if let Some(plan) = result.plan.clone().filter(|_| !result.rows.is_empty() && *weight < ROW_BYTES) {
             let mut rows = result.rows.clone();
@@ -81,7 +81,11 @@ impl Journal for Collector {
             *weight += rows.iter().map(RowDiff::weight).sum::<usize>();
             found.insert(result.name.clone(), (plan, rows));
         }
-        self.journal.table(result, diffs)
+        self.journal.table(result, permit)
+    }
+
+    fn writes_script(&self) -> bool {
+        self.journal.writes_script()
     }
 
     fn dropped(&self, table: &TableName) -> Result<()> {

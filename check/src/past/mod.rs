@@ -5,6 +5,6 @@ mod anchor;
 pub mod causes;
 pub mod idle;
 pub mod since;
-mod walk;
+pub(crate) mod walk;
 
 pub use anchor::{Anchor, Baseline, Known};

@@ -1,4 +1,4 @@
-//! Mends the target while replication runs.
+//! Repairs the target while replication runs.
 //!
 //! Each transaction's rows are judged again, behind the fence, just before it. Each statement then changes its
 //! row only if the row still holds what that look saw. So a replicated write that lands in between wins, and
@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use comparator::{RowVerdict, Suspect};
 use engines::Relay;
-use proto::{Advance, DiffKind, Error, ErrorKind, Key, Plan, Position, Result, RowDiff, Step, Verdict};
+use proto::{Advance, Error, ErrorKind, Key, Plan, Position, Result, RowDiff, Step, Verdict};
 use reader::Spool;
 
-use super::steps::{inseparable, inserts_first, keys, transactions, uncompared};
+use super::permit::{Group, LeftRows, Permit, Purpose};
 use super::triggers::obstacle;
 use super::write::{End, Undo, Writes};
 use crate::journal::Resumption;
@@ -24,8 +24,10 @@ use crate::table::{self, Work};
 
 /// A row that changes under the repair is left for the next round.
 const ROUNDS: usize = 4;
+/// Refused writes are tried again beside the deletes that may make room for them, if they are no more than this.
+const MAX_JOINED_GROUPS: usize = 1000;
 
-pub struct Mender<'a> {
+pub struct Repairer<'a> {
     session: Arc<Session>,
     writes: Writes<'a>,
     /// With it, nothing is written to the target itself.
@@ -33,17 +35,30 @@ pub struct Mender<'a> {
     max_rows: u64,
 }
 
-/// The differences in `from`'s spans as they are now, with all their values. Writes nothing.
+/// What the repair of one table has not done.
+#[derive(Default)]
+pub struct Remainder {
+    /// The rows that had no permit.
+    pub left: Vec<LeftRows>,
+    /// Why rows that had one may still differ.
+    pub failure: Option<String>,
+}
+
+/// The differences in `from`'s spans as they are now, with the permit to repair them. It writes nothing. There is no
+/// permit where no row differs.
 pub async fn find_again(
     session: &Arc<Session>,
     job: &Job,
     from: Option<Resumption>,
-) -> Result<(TableResult, Spool<RowDiff>)> {
+    purpose: Purpose,
+) -> Result<(TableResult, Option<Permit>)> {
     let found = table::check(session, job.clone(), Work { from, ..Work::default() }).await?;
-    Ok(found.unwrap_or_else(|| (TableResult::of(&job.name, &job.target_name), Spool::default())))
+    let (result, diffs) = found.unwrap_or_else(|| (TableResult::of(&job.name, &job.target_name), Spool::default()));
+    let permit = Permit::for_result(session, &result, &diffs, purpose).await?;
+    Ok((result, permit))
 }
 
-impl<'a> Mender<'a> {
+impl<'a> Repairer<'a> {
     pub async fn new(
         session: &Arc<Session>,
         unlogged: bool,
@@ -64,29 +79,19 @@ impl<'a> Mender<'a> {
         self.writes.changed
     }
 
-    /// Why these rows cannot be repaired exactly. A table with triggers is repaired on trial; nothing is committed.
-    pub async fn objection(&mut self, plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Option<String>> {
+    /// Why the permit's writes cannot go by this route. A table with triggers is repaired on trial, and nothing is
+    /// committed.
+    pub async fn objection(&mut self, permit: &Permit) -> Result<Option<String>> {
         if let Some(relay) = &self.relay {
-            let mut swaps = false;
-            transactions(plan, diffs, |steps| {
-                swaps |= steps.iter().any(|step| step.lifts() > 0);
-                Ok(())
-            })?;
-            let loss = (swaps && !uncompared(&plan.target).is_empty()).then(|| {
-                format!(
-                    "{} cannot be repaired through the source: rows swap unique values, and one would lose its uncompared \
-                     columns. Leave out --via source",
-                    plan.name()
-                )
-            });
-            return Ok(relay.admit(plan).err().map(|error| error.message).or(loss));
+            return objection_to_relay(&**relay, permit).await;
         }
-        let (table, obstacle) = (&plan.target.table, obstacle(plan, diffs)?);
+        let table = &permit.plan().target.table;
+        let obstacle = obstacle(table, permit.kinds());
         if obstacle.is_some() || table.triggers.is_empty() || table.lacks_snapshots {
             return Ok(obstacle);
         }
-        for steps in all_transactions(plan, diffs)?.iter() {
-            match self.writes.in_transaction(plan, &steps?, true).await {
+        for transaction in permit.transactions() {
+            match self.writes.in_transaction(permit.plan(), transaction?.groups(), true).await {
                 Ok(End::Obstructed(why)) => return Ok(Some(why)),
                 // It may need what an earlier one would have committed. Each is rehearsed again in its turn.
                 Ok(End::Done) | Err(Error { kind: ErrorKind::Query | ErrorKind::Transient, .. }) => {}
@@ -103,80 +108,103 @@ impl<'a> Mender<'a> {
         writer.commit().await
     }
 
-    /// Mends what `find_again` found. Returns why rows were left, if it is known.
-    pub async fn mend(
-        &mut self,
-        job: &Job,
-        (mut result, mut diffs): (TableResult, Spool<RowDiff>),
-    ) -> Result<Option<String>> {
-        let mut refusal = None;
+    /// Repairs what `find_again` has found, and what still differs afterwards. `objection` must have passed the permit.
+    pub async fn repair(&mut self, job: &Job, mut result: TableResult, mut permit: Permit) -> Result<Remainder> {
+        let mut failure = None;
         for round in 1..=ROUNDS {
-            let Some(plan) = result.plan.clone().filter(|_| {
-                !diffs.is_empty() && result.counts().differing() <= self.max_rows.saturating_sub(self.writes.changed)
-            }) else {
-                break;
-            };
-            if plan.keyless() && !uncompared(&plan.target).is_empty() {
-                return Ok(Some(
-                    "not repaired: with no key, a row cannot keep its uncompared columns. Give --key".into(),
-                ));
-            }
-            // A later round has other rows, and may have another table.
-            if round > 1
-                && let Some(why) = self.objection(&plan, &diffs).await?
-            {
-                return Ok(Some(why));
-            }
-            let all = all_transactions(&plan, &diffs)?;
-            if all.is_empty() {
+            if permit.is_empty() {
                 break;
             }
-            refusal = self.run_all(&plan, all).await?.map(|error| error.message);
-            if round == ROUNDS {
+            if round > 1 {
+                tracing::info!("rows still differ. {}", permit.summary());
+                if let Some(why) = self.objection_to_later_round(&result, &permit).await? {
+                    failure = Some(why);
+                    break;
+                }
+            }
+            let changed_before = self.writes.changed;
+            let refusal = self.run_all(&permit).await?;
+            let is_stuck = refusal.is_some() && self.writes.changed == changed_before;
+            failure = Some(refusal.unwrap_or_else(|| {
+                "a row changed, on the source or on the target, each time just before it was to be written. Repair \
+                 again when it is written less often"
+                    .into()
+            }));
+            if round == ROUNDS || is_stuck {
                 break;
             }
+
             result.chunks.retain(|chunk| chunk.verdict() != Verdict::Consistent && !chunk.is_only_behind());
-            result.chunks.iter_mut().for_each(|chunk| chunk.is_uncut = false);
-            let again = Resumption::of(plan.fingerprint(), &result.chunks, &[])?;
-            let earlier = (result.counts(), result.rows);
-            (result, diffs) = find_again(&self.session, job, Some(again)).await?;
-            if self.relay.is_some() && earlier.0 == result.counts() && earlier.1 == result.rows {
-                let why = "what was sent through the source changed nothing here. A replica in between passes on only what it \
-                           changes itself, and a row that does not fit is skipped. Leave out --via source";
-                return Ok(refusal.or(Some(why.into())));
+            for chunk in &mut result.chunks {
+                chunk.is_uncut = false;
             }
+            let again = Resumption::of(permit.plan().fingerprint(), &result.chunks, &[])?;
+            let (next_result, next_permit) = find_again(&self.session, job, Some(again), Purpose::Apply).await?;
+            let Some(next_permit) = next_permit else { return Ok(Remainder::default()) };
+            if self.relay.is_some() && result.counts() == next_result.counts() && result.rows == next_result.rows {
+                let why = "what was sent through the source changed nothing here. A replica in between passes on only \
+                           what it changes itself, and a row that does not fit is skipped. Leave out --via source";
+                failure = Some(why.into());
+                break;
+            }
+            if next_permit.is_empty() {
+                failure = None;
+            }
+            result = next_result;
+            permit = next_permit;
         }
-        Ok(refusal)
+        Ok(Remainder { left: permit.left().to_vec(), failure })
     }
 
-    /// Returns the error of the last step that the server refused.
-    async fn run_all(&mut self, plan: &Plan, transactions: Spool<Vec<Step>>) -> Result<Option<Error>> {
+    /// A later round has other rows, and may have another table.
+    async fn objection_to_later_round(&mut self, result: &TableResult, permit: &Permit) -> Result<Option<String>> {
+        if result.counts().differing() > self.max_rows.saturating_sub(self.writes.changed) {
+            return Ok(Some("the rows that still differ would take the repair past --max-rows. Repair again".into()));
+        }
+        self.objection(permit).await
+    }
+
+    /// Returns why the server refused a write, if it refused any.
+    async fn run_all(&mut self, permit: &Permit) -> Result<Option<String>> {
         let mut refusal = None;
-        // A row that is to go may be all that the target has of one that it refused.
-        let is_spared = |step: &Step, refusal: &Option<Error>| {
-            refusal.is_some() && inserts_first(plan) && step.diff().kind() == DiffKind::Extra
-        };
-        for steps in transactions.iter() {
-            let mut steps = steps?;
-            steps.retain(|step| !is_spared(step, &refusal));
-            if steps.is_empty() || self.refusal(plan, &steps).await?.is_none() {
+        let mut refused = Refused::default();
+        for transaction in permit.transactions() {
+            let transaction = transaction?;
+            if transaction.awaits_inserts() && refused.has_insert {
+                refused.hold_deletes(transaction.groups());
+                continue;
+            }
+            if self.refusal(permit, transaction.groups()).await?.is_none() {
                 continue;
             }
             // One row that the server refuses must not hold up the others.
-            for steps in inseparable(plan, &steps) {
-                if !is_spared(&steps[0], &refusal) {
-                    refusal = self.refusal(plan, steps).await?.or(refusal);
+            for group in transaction.groups() {
+                if let Some(error) = self.refusal(permit, std::slice::from_ref(group)).await? {
+                    refusal = Some(error.message);
+                    refused.add(group);
                 }
             }
         }
-        Ok(refusal)
+        if refused.deletes.is_empty() {
+            return Ok(refusal);
+        }
+        // The rows to be deleted may be in the way by a constraint that the catalog does not explain.
+        let is_atomic = self.relay.is_none() && !permit.plan().target.table.lacks_snapshots;
+        if is_atomic && refused.is_few() && permit.plan().target.uncompared_columns().is_empty() {
+            let joined = Group::joined(&refused.deletes, &refused.writes);
+            if self.refusal(permit, &[joined]).await?.is_none() {
+                return Ok(None);
+            }
+        }
+        let kept = "No extra row was deleted after that, as it may be all that the target has of the refused one";
+        Ok(refusal.map(|refusal| format!("{refusal}. {kept}")))
     }
 
     /// Runs a transaction, and returns the error if the server refuses it.
-    async fn refusal(&mut self, plan: &Plan, steps: &[Step]) -> Result<Option<Error>> {
+    async fn refusal(&mut self, permit: &Permit, groups: &[Group]) -> Result<Option<Error>> {
         let mut failures = 0;
         loop {
-            let Err(error) = self.transact(plan, steps).await else { return Ok(None) };
+            let Err(error) = self.transact(permit, groups).await else { return Ok(None) };
             match self.session.retry.back_off(error, &mut failures).await {
                 Err(error) if error.kind == ErrorKind::Query => return Ok(Some(error)),
                 other => other?,
@@ -184,65 +212,115 @@ impl<'a> Mender<'a> {
         }
     }
 
-    async fn transact(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
-        let steps = if plan.keyless() {
-            self.counted_again(plan, steps).await?
+    async fn transact(&mut self, permit: &Permit, groups: &[Group]) -> Result<()> {
+        let plan = permit.plan();
+        let groups = if plan.keyless() {
+            self.counted_again(permit, groups).await?
         } else {
-            self.judged_again(plan, steps).await?
+            self.judged_again(permit, groups).await?
         };
         // The versions to be written may be later than the look's fence: the target must have had those too.
         self.session.replayer.catch_up().await?;
         match self.relay.clone() {
-            _ if steps.is_empty() => Ok(()),
-            Some(relay) => self.writes.through_source(&*relay, plan, &steps).await,
-            None if plan.target.table.lacks_snapshots => self.writes.one_by_one(plan, &steps).await,
-            None => match self.writes.in_transaction(plan, &steps, false).await? {
+            _ if groups.is_empty() => Ok(()),
+            Some(relay) => self.writes.through_source(&*relay, plan, &groups).await,
+            None if plan.target.table.lacks_snapshots => self.writes.one_by_one(plan, &groups).await,
+            None => match self.writes.in_transaction(plan, &groups, false).await? {
                 End::Done => Ok(()),
                 End::Obstructed(why) => Err(ErrorKind::Query.because(why)),
             },
         }
     }
 
-    /// For a table with no key: the steps whose rows the source still has as often, before and after the fence.
-    async fn counted_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
-        let mut steps = steps.to_vec();
-        for _ in 0..2 {
-            let (Session { agent, replayer, .. }, keys) = (&*self.session, keys(&steps));
-            replayer.catch_up().await?;
-            let source = agent.record(agent.reader.rows(&plan.source, &keys, None)).await?;
-            let pending = match replayer.fence.behind() {
-                Some(_) => rows::pending(&self.session, plan).await?.of(&keys, Position::default())?,
-                None => Default::default(),
-            };
-            let copies = |key: &Key| {
-                let now = source.value.iter().filter(|row| row.in_filter && row.values == key.0).count() as u64;
-                comparator::copies_rewound(
-                    pending.get(key).map_or(&[], Vec::as_slice),
-                    now,
-                    (source.start, source.position()),
-                )
-            };
-            steps.retain(|step| copies(&step.diff().key) == Some(step.diff().inverse().held));
-        }
-        Ok(steps)
+    /// For a table with no key: the groups whose rows the source still has as often, before and after the fence.
+    async fn counted_again(&self, permit: &Permit, groups: &[Group]) -> Result<Vec<Group>> {
+        let keys = Group::keys(groups);
+        let before = self.copies_on_source(permit.plan(), &keys).await?;
+        let after = self.copies_on_source(permit.plan(), &keys).await?;
+        let fresh = |diff: &RowDiff| {
+            let wanted = diff.inverse().held;
+            let is_steady = [&before, &after].iter().all(|copies| copies.get(&diff.key) == Some(&wanted));
+            is_steady.then(|| diff.clone())
+        };
+        permit.renew(&self.session, groups, fresh).await
     }
 
-    /// The steps whose rows still differ in the same way, with their present values.
-    async fn judged_again(&self, plan: &Plan, steps: &[Step]) -> Result<Vec<Step>> {
-        let suspects = keys(steps).into_iter().map(|key| Suspect::new(key, None)).collect();
+    /// How many copies of each row the target should have, where that can be told.
+    async fn copies_on_source(&self, plan: &Plan, keys: &[Key]) -> Result<HashMap<Key, u64>> {
+        let Session { agent, replayer, .. } = &*self.session;
+        replayer.catch_up().await?;
+        let source = agent.record(agent.reader.rows(&plan.source, keys, None)).await?;
+        let pending = match replayer.fence.behind() {
+            Some(_) => rows::pending(&self.session, plan).await?.of(keys, Position::default())?,
+            None => Default::default(),
+        };
+        let copies = |key: &Key| {
+            let now = source.value.iter().filter(|row| row.in_filter && row.values == key.0).count() as u64;
+            let pending = pending.get(key).map_or(&[][..], Vec::as_slice);
+            Some((key.clone(), comparator::copies_rewound(pending, now, (source.start, source.position()))?))
+        };
+        Ok(keys.iter().filter_map(copies).collect())
+    }
+
+    /// The groups whose rows still differ in the same way, with their present values.
+    async fn judged_again(&self, permit: &Permit, groups: &[Group]) -> Result<Vec<Group>> {
+        let suspects = Group::keys(groups).into_iter().map(|key| Suspect::new(key, None)).collect();
         let grounds = Grounds { is_known_to_differ: true, ..Grounds::default() };
         let verdicts: HashMap<Key, RowVerdict> =
-            rows::judge(&self.session, plan, suspects, grounds).await?.into_iter().collect();
+            rows::judge(&self.session, permit.plan(), suspects, grounds).await?.into_iter().collect();
         let fresh = |old: &RowDiff| {
             let Some(RowVerdict::Wrong(diffs)) = verdicts.get(&old.key) else { return None };
             let mut alike = diffs.iter().filter(|diff| diff.kind() == old.kind());
             alike.clone().find(|diff| diff.target == old.target).or_else(|| alike.next()).cloned()
         };
-        Ok(steps.iter().filter_map(|step| Some(step.with(fresh(step.diff())?))).collect())
+        permit.renew(&self.session, groups, fresh).await
     }
 }
 
-fn all_transactions(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Spool<Vec<Step>>> {
-    let mut all = Spool::default();
-    transactions(plan, diffs, |steps| all.push(&steps)).map(|()| all)
+/// The writes that the server has refused, and the deletes that were not tried because of that.
+#[derive(Default)]
+struct Refused {
+    writes: Vec<Group>,
+    has_insert: bool,
+    deletes: Vec<Group>,
+}
+
+impl Refused {
+    fn add(&mut self, group: &Group) {
+        self.has_insert |= group.inserts().next().is_some();
+        if self.is_few() {
+            self.writes.push(group.clone());
+        }
+    }
+
+    fn hold_deletes(&mut self, groups: &[Group]) {
+        if self.is_few() || self.deletes.is_empty() {
+            self.deletes.extend_from_slice(groups);
+        }
+    }
+
+    /// Whether it has kept them all.
+    fn is_few(&self) -> bool {
+        self.writes.len() + self.deletes.len() <= MAX_JOINED_GROUPS
+    }
+}
+
+async fn objection_to_relay(relay: &dyn Relay, permit: &Permit) -> Result<Option<String>> {
+    let plan = permit.plan();
+    for transaction in permit.transactions() {
+        let transaction = transaction?;
+        match relay.admit(plan, &Group::keys(transaction.groups())).await {
+            Err(error) if error.kind == ErrorKind::Query => return Ok(Some(error.message)),
+            admitted => admitted?,
+        }
+        let swaps = transaction.groups().iter().flat_map(Group::steps).any(|step| matches!(step, Step::Lift(..)));
+        if swaps && !plan.target.uncompared_columns().is_empty() {
+            return Ok(Some(format!(
+                "{} cannot be repaired through the source: rows swap unique values, and one would lose its uncompared \
+                 columns. Leave out --via source",
+                plan.name()
+            )));
+        }
+    }
+    Ok(None)
 }

@@ -23,6 +23,8 @@ pub struct Footing {
     replicates: bool,
     /// The application can write to the target, and not to the source.
     looks_swapped: bool,
+    /// The run's plans tell what the link leaves out and what else feeds the target. An earlier release's do not.
+    pub knows_inflow: bool,
     pub script: ScriptTarget,
 }
 
@@ -37,6 +39,7 @@ impl Footing {
             group: target.group.clone().filter(|(_, has_others)| *has_others).map(|(name, _)| name),
             replicates: link.target_replicates(),
             looks_swapped: source.is_passive && !target.is_passive,
+            knows_inflow: true,
             script: link.target.identity().script.clone(),
         }
     }

@@ -1,20 +1,25 @@
-//! Mends the target: `steps` orders the writes, `apply` judges each row again, and `write` makes them.
+//! Repairs the target.
+//!
+//! 1. `footing` decides whether the link may be written to at all.
+//! 2. `permit` decides which of a table's differing rows may be written, and in which transactions.
+//! 3. `script` spells a permit out for the stock client. Or `apply` judges each row again, and `write` writes it.
 
 mod apply;
 pub(crate) mod footing;
 mod pending;
+pub(crate) mod permit;
 mod rest;
+mod script;
 pub(crate) mod speller;
-mod steps;
 mod triggers;
 mod undo;
 mod write;
 
-pub use apply::{Mender, find_again};
+pub use apply::{Remainder, Repairer, find_again};
 pub use footing::Footing;
 pub use pending::skip_idle_waits;
-pub use rest::{advances, by_hand};
+pub use permit::{LeftRows, Permit, Purpose, StoredProof};
+pub use rest::{advances, by_hand, side_effects};
+pub use script::{ScriptPart, spell_script};
 pub use speller::{Speller, Statement};
-pub use steps::{transactions, warnings};
-pub use triggers::obstacle;
 pub use write::Undo;

@@ -68,15 +68,15 @@ impl Speller {
         Self { dialect: target.dialect(), store: target.staging().map(|staging| (Arc::default(), staging)) }
     }
 
-    pub fn transaction(&self, view: &View, steps: &[Step]) -> Result<Vec<Statement>> {
-        // The dialect must see a delete with the insert that replaces its row. So no two of these write large values.
-        let is_together =
-            |a: &Step, b: &Step| a.is_replaced_by(b) || !(a.diff().is_abridged() || b.diff().is_abridged());
+    /// The steps must be those of a permit, or their inverses.
+    pub(super) fn transaction(&self, view: &View, steps: &[Step]) -> Result<Vec<Statement>> {
+        // A large value is staged in a variable just before the one step that writes it.
+        let is_together = |a: &Step, b: &Step| !(a.diff().is_abridged() || b.diff().is_abridged());
         let all = steps.chunk_by(is_together).map(|steps| self.together(view, steps));
         Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
-    pub fn statements(&self, view: &View, step: &Step) -> Result<Vec<Statement>> {
+    pub(super) fn statements(&self, view: &View, step: &Step) -> Result<Vec<Statement>> {
         self.together(view, std::slice::from_ref(step))
     }
 

@@ -1,31 +1,60 @@
 //! The triggers that make an exact repair, or its undo, impossible.
 
-use proto::{DiffKind, Effect, Plan, Result, RowDiff, Step, Table, Trigger};
-use reader::Spool;
+use proto::{DiffKind, Effect, Step, Table, Trigger};
 
-use super::steps::transactions;
+/// Which kinds of statement a repair and its undo run.
+#[derive(Clone, Copy, Default)]
+pub struct WriteKinds {
+    updates: bool,
+    /// An insert is undone by a delete, and a delete by an insert.
+    inserts_and_deletes: bool,
+}
+
+impl WriteKinds {
+    pub fn add(&mut self, step: &Step) {
+        if step.writes_as() == DiffKind::Changed {
+            self.updates = true;
+        } else {
+            self.inserts_and_deletes = true;
+        }
+    }
+
+    fn fired(self, table: &Table, is_wanted: impl Fn(&Trigger) -> bool) -> Vec<&Trigger> {
+        let fires = |kind: DiffKind| if kind == DiffKind::Changed { self.updates } else { self.inserts_and_deletes };
+        table.effects.iter().filter(|trigger| fires(trigger.fired_by) && is_wanted(trigger)).collect()
+    }
+}
 
 /// Why the table is not to be repaired, as far as its triggers' definitions tell.
-pub fn obstacle(plan: &Plan, diffs: &Spool<RowDiff>) -> Result<Option<String>> {
-    let table = &plan.target.table;
-    // With no transaction, a rewritten row can be neither tried out nor taken back.
-    let least = if table.lacks_snapshots { Effect::Rewrites } else { Effect::Writes };
-    if table.effect_of(&DiffKind::ALL) < least {
-        return Ok(None);
+pub fn obstacle(table: &Table, kinds: WriteKinds) -> Option<String> {
+    // With no transaction, a write can be neither tried out nor taken back.
+    if table.lacks_snapshots {
+        return refusal_without_trial(table, kinds, |_| false);
     }
-    let (mut updates, mut others) = (false, false);
-    transactions(plan, diffs, |steps| {
-        let is_update = |step: &Step| step.writes_as() == DiffKind::Changed;
-        updates |= steps.iter().any(is_update);
-        others |= !steps.iter().all(is_update);
-        Ok(())
-    })?;
-    // An insert is undone by a delete, and a delete by an insert.
-    let fires = |kind: DiffKind| if kind == DiffKind::Changed { updates } else { others };
-    let fired = table.effects.iter().filter(|trigger| trigger.effect >= least && fires(trigger.fired_by));
-    let fired: Vec<&Trigger> = fired.collect();
-    let deed = if table.lacks_snapshots { "change what is written, or other rows" } else { "write other rows" };
-    Ok((!fired.is_empty()).then(|| refusal(table, fired, deed)))
+    let writers = kinds.fired(table, |trigger| trigger.effect == Effect::Writes);
+    (!writers.is_empty()).then(|| refusal(table, writers, "write other rows"))
+}
+
+/// Why the table is not to be repaired where the writes cannot be tried out first.
+/// `avoids` takes the triggers that rewrite a row, and in spite of which the statements store the right one.
+pub fn refusal_without_trial(table: &Table, kinds: WriteKinds, avoids: impl Fn(&Trigger) -> bool) -> Option<String> {
+    if table.hides_triggers && (kinds.updates || kinds.inserts_and_deletes) {
+        return Some(format!(
+            "{} may have triggers that write other rows, and the account may not list them. Grant it the TRIGGER \
+             privilege on the target",
+            table.name
+        ));
+    }
+    let writers = kinds.fired(table, |trigger| trigger.effect == Effect::Writes);
+    if !writers.is_empty() {
+        return Some(refusal(table, writers, "write other rows"));
+    }
+    let callers = kinds.fired(table, |trigger| trigger.calls_function);
+    if !callers.is_empty() {
+        return Some(refusal(table, callers, "call a function, which may write other rows"));
+    }
+    let rewriters = kinds.fired(table, |trigger| trigger.effect == Effect::Rewrites && !avoids(trigger));
+    (!rewriters.is_empty()).then(|| refusal(table, rewriters, "change what is written"))
 }
 
 /// For a repair that was tried out and taken back.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proto::{DiffKind, ErrorKind, Key, Result, Row, RowDiff, Step, Value, View};
+use proto::{Column, DiffKind, ErrorKind, Key, Result, Row, RowDiff, Step, Value, View};
 
 use super::speller::{Speller, Statement};
 
@@ -22,12 +22,40 @@ impl<'a> Inverter<'a> {
         }
     }
 
+    /// Fails if the undo could not give the step's row back exactly. `before` are rows of `wide`.
+    fn admit(&self, step: &Step, before: &[Row]) -> Result<()> {
+        let diff = step.diff();
+        let refusal = |column: &Column| {
+            Err(ErrorKind::Query.because(format!(
+                "no undo could write the value of the target's column {} back exactly. Correct the row by hand",
+                column.name
+            )))
+        };
+        let is_taken_out = diff.target.is_some() && step.writes_as() != DiffKind::Changed;
+        if diff.kind() == DiffKind::Extra
+            && let Some(unread) = self.view.uncompared_columns().into_iter().find(|column| column.kind.is_none())
+        {
+            return refusal(unread);
+        }
+        let written: Vec<usize> = diff.changed_fields().map(|(at, ..)| self.view.fields[at].column).collect();
+        for row in before.iter().filter(|row| holds(row, diff, diff.target.as_deref())) {
+            for (at, value) in row.values.iter().enumerate() {
+                let is_unwritable = matches!(value, Value::TypedJson(json) if json.literal.is_none());
+                if is_unwritable && (is_taken_out || written.contains(&self.wide.fields[at].column)) {
+                    return refusal(self.wide.column(at));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// `before` and `after` are rows of `wide`. With no `after`, the write is taken to store just what it was given.
     pub fn inverse(&self, step: &Step, before: &[Row], after: Option<&[Row]>) -> Result<Vec<Statement>> {
         let (diff, compared) = (step.diff(), self.view.fields.len());
         if let Some(statements) = self.speller.dialect.undo(self.view, step) {
             return Ok(statements.into_iter().map(Statement::Text).collect());
         }
+        self.admit(step, before)?;
         let old: Vec<&Row> = before.iter().filter(|row| holds(row, diff, diff.target.as_deref())).collect();
         if diff.kind() != DiffKind::Missing && old.is_empty() {
             return Err(ErrorKind::Query.because("target: a row changed while it was being repaired. Repair again"));
@@ -108,7 +136,7 @@ impl<'a> Inverter<'a> {
         };
         let values = |row: &Row| -> Vec<Value> { order.iter().map(|&at| row.values[at].clone()).collect() };
         let statements = |values: Vec<Value>, wanted: u64, held: u64| {
-            let mut row = RowDiff::of_copies(Key(values), wanted, held);
+            let mut row = RowDiff { dependency: diff.dependency, ..RowDiff::of_copies(Key(values), wanted, held) };
             row.key.0.truncate(key_len);
             self.speller.statements(&view, &Step::Mend(row))
         };

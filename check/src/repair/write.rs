@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use engines::{Abridger, Relay};
-use proto::{DiffKind, Effect, Error, ErrorKind, Key, Plan, Result, Row, RowDiff, Step};
+use proto::{Dependency, DiffKind, Effect, Error, ErrorKind, Key, Plan, Result, Row, RowDiff, Step};
 
+use super::permit::Group;
 use super::speller::{Statement, admit, run};
-use super::steps::{inseparable, keys};
 use super::triggers;
 use super::undo::{Inverter, holds};
 use crate::large;
@@ -36,8 +36,8 @@ impl Writes<'_> {
     }
 
     /// With `is_trial`, nothing is committed.
-    pub async fn in_transaction(&mut self, plan: &Plan, steps: &[Step], is_trial: bool) -> Result<End> {
-        let (session, table, keys) = (self.session.clone(), &plan.target.table, keys(steps));
+    pub async fn in_transaction(&mut self, plan: &Plan, groups: &[Group], is_trial: bool) -> Result<End> {
+        let (session, table, keys) = (self.session.clone(), &plan.target.table, Group::keys(groups));
         let (inverter, abridger) = (Inverter::new(&plan.target, &session.speller), abridger(&session, plan));
         let (wide, abridger) = (&inverter.wide, abridger.as_ref());
         let is_rehearsed = table.hides_triggers || !table.triggers.is_empty();
@@ -45,7 +45,7 @@ impl Writes<'_> {
         // With no key, the read is a scan, and would wait for every row that the applier holds.
         let before = writer.rows(wide, &keys, abridger, is_rehearsed || !plan.keyless()).await?;
         let (mut done, mut inverses) = (Vec::new(), Vec::new());
-        for step in steps {
+        for step in groups.iter().flat_map(Group::steps) {
             let key = std::slice::from_ref(&step.diff().key);
             let twins = if inverter.has_twins(step, &before) {
                 Some(writer.rows(wide, key, abridger, false).await?)
@@ -60,6 +60,11 @@ impl Writes<'_> {
                     }
                     None => None,
                 });
+            } else if step.diff().dependency == Dependency::SameTransaction {
+                return Err(ErrorKind::Query.because(
+                    "target: of rows that must be written together, one changed meanwhile or has a key that the target \
+                     takes for another row's. Repair again, or give the key the source's collation",
+                ));
             }
         }
         if done.is_empty() {
@@ -67,10 +72,12 @@ impl Writes<'_> {
         }
         let after = writer.rows(wide, &keys, abridger, false).await?;
         let obstructed = |deed: &str| Ok(End::Obstructed(triggers::witnessed(table, deed)));
-        let is_stored =
-            |diff: &RowDiff| diff.source.is_none() || after.iter().any(|row| holds(row, diff, diff.source.as_deref()));
-        if table.effect_of(&DiffKind::ALL) > Effect::None && !done.iter().map(|step| step.diff()).all(is_stored) {
-            return obstructed("change what is written");
+        if !done.iter().all(|step| is_stored(plan, step.diff(), &after)) {
+            if table.effect_of(&DiffKind::ALL) > Effect::None || table.hides_triggers {
+                return obstructed("change what is written");
+            }
+            return Err(ErrorKind::Query
+                .because("target: it stores other values than it is given. Give its columns the source's types"));
         }
         let inverses = done
             .iter()
@@ -101,23 +108,21 @@ impl Writes<'_> {
     }
 
     /// For a table in which each statement takes effect at once.
-    pub async fn one_by_one(&mut self, plan: &Plan, steps: &[Step]) -> Result<()> {
+    pub async fn one_by_one(&mut self, plan: &Plan, groups: &[Group]) -> Result<()> {
         let session = self.session.clone();
+        let steps = || groups.iter().flat_map(Group::steps);
         let (dialect, inverter) = (session.speller.dialect, Inverter::new(&plan.target, &session.speller));
-        let before = match steps.iter().any(|step| dialect.undo(&plan.target, step).is_none()) {
-            true => stored(&session, plan, &inverter, steps).await?,
+        let before = match steps().any(|step| dialect.undo(&plan.target, step).is_none()) {
+            true => stored(&session, plan, &inverter, &Group::keys(groups)).await?,
             false => Vec::new(),
         };
         let mut writer = session.link.target.writer(self.unlogged).await?;
         let may_round =
             (0..plan.target.fields.len()).any(|at| plan.source.column(at).declared != plan.target.column(at).declared);
-        for step in steps.iter().flat_map(each_copy) {
+        for step in steps().flat_map(each_copy) {
+            let key = std::slice::from_ref(&step.diff().key);
             let inverse = match inverter.has_twins(&step, &before) {
-                true => inverter.inverse(
-                    &step,
-                    &stored(&session, plan, &inverter, std::slice::from_ref(&step)).await?,
-                    None,
-                ),
+                true => inverter.inverse(&step, &stored(&session, plan, &inverter, key).await?, None),
                 false => inverter.inverse(&step, &before, None),
             };
             let statements = session.speller.statements(&plan.target, &step)?;
@@ -131,7 +136,7 @@ impl Writes<'_> {
                     self.count(&step);
                     // A rounded value is not what the undo above looks for.
                     if may_round && step.diff().source.is_some() {
-                        let after = stored(&session, plan, &inverter, std::slice::from_ref(&step)).await?;
+                        let after = stored(&session, plan, &inverter, key).await?;
                         if !after.iter().any(|row| holds(row, step.diff(), step.diff().source.as_deref())) {
                             (self.undo)(Some(inverter.inverse(&step, &before, Some(&after))?))?;
                         }
@@ -151,11 +156,13 @@ impl Writes<'_> {
     }
 
     /// As few rows at a time as can be, since the application waits for their locks.
-    pub async fn through_source(&mut self, relay: &dyn Relay, plan: &Plan, steps: &[Step]) -> Result<()> {
+    pub async fn through_source(&mut self, relay: &dyn Relay, plan: &Plan, groups: &[Group]) -> Result<()> {
         let session = self.session.clone();
         let inverter = Inverter::new(&plan.target, &session.speller);
-        let before = stored(&session, plan, &inverter, steps).await?;
-        for steps in inseparable(plan, steps) {
+        let keys = Group::keys(groups);
+        relay.admit(plan, &keys).await?;
+        let before = stored(&session, plan, &inverter, &keys).await?;
+        for steps in groups.iter().map(Group::steps) {
             let inverses = steps.iter().rev().map(|step| inverter.inverse(&as_sent(step), &before, None));
             (self.undo)(Some(inverses.collect::<Result<Vec<_>>>()?.concat()))?;
             match relay.send(plan, steps).await {
@@ -174,9 +181,19 @@ fn abridger(session: &Session, plan: &Plan) -> Option<Abridger> {
     large::for_repair(session).filter(|_| !plan.keyless())
 }
 
-/// The steps' rows on the target, outside any transaction that writes.
-async fn stored(session: &Session, plan: &Plan, inverter: &Inverter<'_>, steps: &[Step]) -> Result<Vec<Row>> {
-    session.replayer.reader.rows(&inverter.wide, &keys(steps), abridger(session, plan).as_ref()).await
+/// The rows on the target, outside any transaction that writes.
+async fn stored(session: &Session, plan: &Plan, inverter: &Inverter<'_>, keys: &[Key]) -> Result<Vec<Row>> {
+    session.replayer.reader.rows(&inverter.wide, keys, abridger(session, plan).as_ref()).await
+}
+
+/// Whether one of the rows has every value that the repair of `diff` was to leave there.
+fn is_stored(plan: &Plan, diff: &RowDiff, rows: &[Row]) -> bool {
+    let Some(wanted) = &diff.source else { return true };
+    let has_value = |row: &Row, at: usize| {
+        let is_ours = !plan.target.column(at).generated && !diff.moving.contains(&at);
+        !is_ours || plan.target.fields[at].leniency.tolerates(&row.values[at], &wanted[at])
+    };
+    rows.iter().any(|row| (0..wanted.len()).all(|at| has_value(row, at)))
 }
 
 /// A replica keeps no lifted row: it deletes one, and inserts the source's.

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use comparator::RowVerdict;
-use proto::{Checksum, ChunkResult, Result, RowDiff, RowHasher};
+use proto::{Checksum, ChunkResult, DiffKind, Result, RowDiff, RowHasher};
 use reader::{Group, Spool};
 
 use super::sweep::Sweep;
@@ -46,8 +46,24 @@ impl Checked {
         Ok(())
     }
 
+    /// Counts rows that differ in this way, and returns true. Where a healthy link may have such rows too, it leaves
+    /// them undecided, and returns false.
+    pub fn count(&mut self, kind: DiffKind, rows: u64, sweep: &Sweep) -> bool {
+        for view in [&sweep.plan.source, &sweep.plan.target] {
+            let withheld = &view.table.withheld;
+            if withheld.undecided.contains(&kind) {
+                self.leave_open(rows, format!("{} rows prove no damage here: {}", kind.name(), withheld.why));
+                return false;
+            }
+        }
+        self.result.counts.count(kind, rows);
+        true
+    }
+
     pub fn add_diff(&mut self, diff: &RowDiff, sweep: &Sweep) -> Result<()> {
-        self.result.counts.count(diff.kind(), diff.copies);
+        if !self.count(diff.kind(), diff.copies, sweep) {
+            return Ok(());
+        }
         sweep.wrong_rows.fetch_add(1, Relaxed);
         let settings = &sweep.session.settings;
         if settings.all_rows || self.diffs.len() < settings.row_cap as u64 { self.diffs.push(diff) } else { Ok(()) }

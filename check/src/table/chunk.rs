@@ -119,7 +119,7 @@ impl Sifting<'_> {
                     (_, 0) => DiffKind::Missing,
                     _ => DiffKind::Changed,
                 };
-                self.checked.result.counts.count(kind, 1);
+                self.checked.count(kind, 1, sweep);
             } else {
                 batch.push((group, writes.is_empty()));
                 if batch.len() >= most {

@@ -95,7 +95,7 @@ fn add_wrong(sweep: &Sweep, checked: &mut Checked, group: Group) -> Result<()> {
         checked.ignore(&group, sweep);
     } else if sweep.has_enough_rows() {
         let kind = if source > target { DiffKind::Missing } else { DiffKind::Extra };
-        checked.result.counts.count(kind, source.abs_diff(target));
+        checked.count(kind, source.abs_diff(target), sweep);
     } else {
         checked.add_diff(&RowDiff::of_copies(group.key, source, target), sweep)?;
     }

@@ -16,7 +16,7 @@ mod sweep;
 
 use std::sync::Arc;
 
-use proto::{ErrorKind, Plan, Result, RowDiff, StructureDiff};
+use proto::{DiffKind, ErrorKind, Plan, Result, RowDiff, StructureDiff};
 use reader::Spool;
 use sweep::Sweep;
 pub use sweep::{OnChunk, Work};
@@ -83,6 +83,12 @@ async fn attempt(session: &Arc<Session>, job: &Job, work: &Work, prior: Option<P
             let (sweep, kept) = Sweep::open(session, plan, (work, attempt.clone()), prior).await?;
             result.notes.extend(sweep.note.clone());
             pipeline::run(&sweep, kept, work, &mut result, &mut diffs).await?;
+            let withheld = &plan.target.table.withheld;
+            if result.counts().differing() > 0 && withheld.kinds == DiffKind::ALL {
+                result
+                    .notes
+                    .push(format!("{} is compared, and not repaired: {}", plan.target.table.name, withheld.why));
+            }
             match session.retry.run(|| look_back(session, job, plan, result.counts().missing > 0)).await {
                 Ok(collisions) => result.structure.extend(collisions),
                 Err(error) if is_fatal(&error) || error.kind == ErrorKind::Schema => return Err(error),

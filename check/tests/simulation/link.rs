@@ -41,6 +41,7 @@ impl Connect for Route {
             replica: target.has_fence.then_some(fence).ok_or_else(lacking),
             leads: Vec::new(),
             backflow: Backflow::No,
+            inflow: None,
             ledger: Err(lacking()),
             relay: Err(lacking()),
             same_server: false,

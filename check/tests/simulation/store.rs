@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use proto::{Cause, ChunkResult, Plan, Result, RowDiff, Span, TableName, Verdict, lock};
+use proto::{Cause, ChunkResult, Plan, Result, Span, TableName, Verdict, lock};
+use rowproof_check::repair::Permit;
 use rowproof_check::watch::{Checkpoint, Keeper};
 use rowproof_check::{
-    Anchor, Baseline, Begun, Host, Journal, Known, Observer, Resumption, Session, Spool, Survey, TableResult,
+    Anchor, Baseline, Begun, Host, Journal, Known, Observer, Resumption, Session, Survey, TableResult,
 };
 
 use crate::server::table_name;
@@ -101,7 +102,7 @@ impl Journal for Store {
         Ok(())
     }
 
-    fn table(&self, result: TableResult, _: Spool<RowDiff>) -> Result<()> {
+    fn table(&self, result: TableResult, _: Option<Permit>) -> Result<()> {
         assert!(lock(&self.0).result.replace(result).is_none(), "a table has two results");
         Ok(())
     }

@@ -10,6 +10,10 @@ use crate::{Dialect, Difference, End, Frame, Interpreter, ScriptTarget};
 pub struct MongoDialect;
 
 impl Dialect for MongoDialect {
+    fn engine(&self) -> &'static str {
+        "MongoDB"
+    }
+
     /// For mongosh.
     fn select(&self, view: &View, span: &Span) -> String {
         let exact = |json: String| format!("EJSON.deserialize({json}, {{relaxed: false}})");

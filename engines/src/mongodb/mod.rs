@@ -81,6 +81,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         } else {
             Backflow::No
         },
+        inflow: None,
         relay: Err(ErrorKind::Setup.because(crate::NO_RELAY)),
         roles: [source.role().await?, target.role().await?],
         leads: Vec::from_iter((source.role == Role::Secondary).then(|| Arc::new(lagging) as Arc<dyn Lead>)),

@@ -74,6 +74,24 @@ impl ChangeLog for ChangeStream {
         self.rewind(RECENT).await
     }
 
+    /// An account that may not read the oplog cannot tell where it begins, and nor can a mongos.
+    async fn oldest(&self, bytes: u64) -> Result<Option<Resume>> {
+        let connection = &self.0.connection;
+        let statistics = connection.run("local", rawdoc! { "collStats": "oplog.rs" }).await;
+        let first_entry = rawdoc! { "find": "oplog.rs", "limit": 1, "singleBatch": true, "projection": { "ts": 1 } };
+        let first_entry = connection.run("local", first_entry).await;
+        let (Ok(statistics), Ok(first_entry)) = (statistics, first_entry) else {
+            return Ok(None);
+        };
+        let size = statistics.get_i64("size").or_else(|_| statistics.get_i32("size").map(i64::from));
+        if !size.is_ok_and(|size| size.unsigned_abs() <= bytes) {
+            return Ok(None);
+        }
+        let entries = first_entry.get_document("cursor").and_then(|cursor| cursor.get_array("firstBatch"));
+        let time = entries.and_then(|entries| entries.get_document(0)).and_then(|entry| entry.get_timestamp("ts"));
+        Ok(time.ok().map(|time| Resume::at(Time::from(time).0.to_string())))
+    }
+
     fn delay(&self) -> Duration {
         if self.0.role == Role::Router { ROUTER_DELAY } else { Duration::ZERO }
     }

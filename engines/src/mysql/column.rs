@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use proto::{Column, Field, Kind, RowHasher, Value, View};
+use proto::{Column, Field, Float, Kind, RowHasher, Value, View};
 
 use super::words::ident;
 
@@ -199,6 +199,21 @@ impl Codec {
         self.field.is_verbatim && self.foreign && self.base == Base::Text
     }
 
+    /// It is an ENUM that is read by its index, as its error value prints like its empty label.
+    pub fn is_read_by_index(&self) -> bool {
+        self.field.is_verbatim && matches!(&self.base, Base::Enum(labels) if labels.iter().any(String::is_empty))
+    }
+
+    /// The value of such an ENUM. The empty label stays text, so that another ENUM which has it can take it.
+    fn of_index(&self, index: usize) -> Value {
+        match &self.base {
+            Base::Enum(labels) if index > 0 && labels.get(index - 1).is_some_and(String::is_empty) => {
+                Value::Text(String::new())
+            }
+            _ => Value::Int(index as i128),
+        }
+    }
+
     /// Whether the column's character set may have two codes for one of these characters.
     pub fn has_second_code(&self, text: &str) -> bool {
         match self.column.charset.as_deref() {
@@ -216,6 +231,9 @@ impl Codec {
         match self.base {
             Base::Bit | Base::Year => format!("CAST({name} AS UNSIGNED)"),
             Base::Int { .. } | Base::Decimal { .. } if self.column.declared.contains("zerofill") => format!("{name}+0"),
+            Base::Enum(_) if self.is_read_by_index() => format!("CAST({name} AS UNSIGNED)"),
+            // Adding zero would turn -0 into 0.
+            Base::Float if self.field.is_verbatim => format!("{name}*1e0"),
             // A FLOAT prints with six digits; widened, it prints exactly.
             Base::Float => format!("{name}+0e0"),
             Base::Packed => format!("CAST({name} AS BINARY)"),
@@ -284,6 +302,10 @@ impl Codec {
         let value = match self.base.kind() {
             Kind::Integer => text().parse().map_or_else(|_| Value::number(&text()), Value::Int),
             Kind::Decimal => Value::number(&text()),
+            Kind::Float if self.field.is_verbatim && text().starts_with('-') && text().parse() == Ok(0.0) => {
+                Value::Float(Float(-0.0))
+            }
+            Kind::Text if self.is_read_by_index() => return self.of_index(text().parse().unwrap_or(0)),
             Kind::Float => text().parse().map_or_else(|_| Value::Text(text().into_owned()), Value::float),
             Kind::Date | Kind::DateTime | Kind::Time => Value::temporal(text().into_owned()),
             Kind::Bytes => Value::Bytes(bytes),

@@ -61,6 +61,41 @@ impl Filters<'_> {
         self.database_passes(database) && decided.unwrap_or(open)
     }
 
+    /// As `carry_table`. Whether letter case counts is up to the server, so a table that may be ignored is taken to be.
+    pub fn surely_carry_table(&self, database: &str, table: &str) -> bool {
+        let name = format!("{database}.{table}").to_lowercase();
+        let is_ignored = |kind: &str, matches: &dyn Fn(&str) -> bool| {
+            self.rules(kind).iter().any(|rule| matches(&rule.to_lowercase()))
+        };
+        let has_exceptions = ["Do_DB", "Do_Table", "Wild_Do_Table"].iter().any(|kind| !self.rules(kind).is_empty());
+        let may_be_ignored = is_ignored("Ignore_DB", &|rule| rule == database.to_lowercase())
+            || is_ignored("Ignore_Table", &|rule| rule == name)
+            || is_ignored("Wild_Ignore_Table", &|pattern| like(pattern, &name));
+        self.carry_table(database, table) && (has_exceptions || !may_be_ignored)
+    }
+
+    /// The filters on databases and tables, as the server's options spell them.
+    pub fn describe(&self) -> String {
+        let mut options = Vec::new();
+        for kind in ["Do_DB", "Ignore_DB", "Do_Table", "Ignore_Table", "Wild_Do_Table", "Wild_Ignore_Table"] {
+            let rules = self.rules(kind);
+            if !rules.is_empty() {
+                options.push(format!("replicate-{}={}", kind.to_lowercase().replace('_', "-"), rules.join(",")));
+            }
+        }
+        options.join(" ")
+    }
+
+    /// Each database that is renamed on the way, with its new name.
+    pub fn rewrites(&self) -> Vec<(&str, &str)> {
+        // MySQL lists them as `(a,b),(c,d)`, and MariaDB as `a->b,c->d`.
+        let listed = self.0.text("Replicate_Rewrite_DB");
+        match listed.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+            Some(pairs) => pairs.split("),(").filter_map(|pair| pair.split_once(',')).collect(),
+            None => listed.split(',').filter_map(|pair| pair.split_once("->")).collect(),
+        }
+    }
+
     pub fn rewrite(&self, database: &str) -> bool {
         self.0.text("Replicate_Rewrite_DB").contains(database)
     }

@@ -15,8 +15,10 @@ mod filters;
 mod grants;
 mod group;
 mod gtid;
+mod inflow;
 mod inventory;
 mod json_literal;
+mod json_types;
 mod large;
 mod lead;
 mod ledger;
@@ -31,7 +33,9 @@ mod server;
 mod small;
 mod snapshot;
 mod spares;
+mod storage;
 mod topology;
+mod typed_json;
 mod words;
 
 use std::sync::Arc;
@@ -40,6 +44,7 @@ use clock::MySqlClock;
 pub use discovery::{Found, replicas};
 pub use grants::GRANTS;
 use group::GaleraNode;
+use inflow::Channels;
 pub use inventory::INVENTORY;
 use proto::{ErrorKind, Result};
 pub use repair::MySqlDialect;
@@ -62,6 +67,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let (from, to) = tokio::try_join!(as_source(&source, &of_source), as_target(&target, &of_target))?;
     let group = of_source.group.as_ref().filter(|ours| of_target.group.as_ref().is_some_and(|g| g.is_one_with(ours)));
     let mut is_downstream = false;
+    let mut replicated_point = None;
     let replica = match (&from.clock, group) {
         (_, Some(group)) if group.is_galera => {
             Ok(Arc::new(GaleraNode { node: target.clone(), peer: Some(source.clone()) }) as Arc<dyn Replica>)
@@ -71,12 +77,15 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
             let now = clock.barrier().await?;
             let found = offered(NativeReplica::find(&source, &target, (&of_target, group.is_some()), &now).await)?;
             is_downstream = found.as_ref().is_ok_and(|replica| replica.is_fed_by_source_alone);
+            replicated_point = found.is_ok().then_some(now);
             found.map(|replica| Arc::new(replica) as Arc<dyn Replica>)
         }
     };
     let sides = [(&source, &of_source), (&target, &of_target)];
     let leads = lead::find(sides[0], sides[1], group.is_some(), is_downstream).await?;
-    let relay = Arc::new(StatementRelay { source: source.clone(), target: target.clone() });
+    let relay = Arc::new(StatementRelay::new(&source, &target));
+    let inflow =
+        Channels::between(&source, &of_source, &from.role, &target, &of_target, replicated_point.as_ref()).await?;
     Ok(Link {
         same_server: source.is_same_as(&target).await?,
         backflow: lead::backflow(sides[0], sides[1], &leads, replica.is_ok()).await?,
@@ -86,6 +95,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         },
         replica,
         leads,
+        inflow,
         ledger: Ok(Arc::new(ledger::MySqlLedger::new(&source, &target)) as Arc<dyn Ledger>),
         ..from.with(to)
     })
@@ -129,7 +139,7 @@ async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> 
 
 async fn as_target(server: &Arc<Server>, topology: &Topology) -> Result<Target> {
     let (role, log) = (topology.role(server).await?, offered(target_log(server, topology).await)?);
-    Ok(Target { database: server.clone(), role, log })
+    Ok(Target { database: server.clone(), role, log, inflow: Channels::of_stranger(server, topology) })
 }
 
 async fn target_log(server: &Arc<Server>, topology: &Topology) -> Result<TargetLog> {

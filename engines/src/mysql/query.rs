@@ -116,7 +116,7 @@ pub fn has_key(codecs: &[Codec], key: &Key) -> String {
     let part = |(codec, value): (&Codec, &Value)| match value {
         Value::Null => is_null(codec),
         // Only in a keyless table, whose rows the caller matches exactly.
-        Value::Json(_) => format!("{} IS NOT NULL", codec.name),
+        Value::Json(_) | Value::TypedJson(_) => format!("{} IS NOT NULL", codec.name),
         value if codec.field.kind == Kind::Uuid => format!("{} IN ({})", codec.name, spellings(codec, value)),
         value => format!("{} = {}", codec.name, sought(codec, value)),
     };

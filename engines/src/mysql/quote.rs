@@ -25,6 +25,8 @@ pub fn stored(codec: &Codec, value: &Value) -> String {
         Value::Text(string) => text(string),
         Value::Json(json) if codec.base == Base::Json => super::json_literal::literal(json.text()),
         Value::Json(json) => text(json.text()),
+        // `Storage::can_hold` refuses a document that has no literal, and the server refuses this.
+        Value::TypedJson(json) => json.literal.clone().unwrap_or_else(|| "<no literal>".into()),
         Value::Bytes(raw) => match &codec.column.charset {
             Some(_) if codec.field.kind == Kind::Bytes => format!("_utf8mb4 {}", bytes(raw)),
             Some(charset) => format!("_{charset} {}", bytes(raw)),

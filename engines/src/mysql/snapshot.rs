@@ -166,6 +166,7 @@ impl Snapshot for MySqlSnapshot {
             self.select(view, &[rest], Limit::Silence, &mut |_, cells| put(&parcel, cells)).await?;
             parcel.seal()?;
         }
+        super::typed_json::read_types(&mut self.session, view, &mut rows).await?;
         Ok(rows)
     }
 

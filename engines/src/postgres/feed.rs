@@ -1,5 +1,7 @@
 //! Which publications and subscriptions make up the link.
 
+use std::sync::Arc;
+
 use proto::Result;
 
 use super::part::Feed;
@@ -10,8 +12,8 @@ use super::topology::subscriptions;
 
 /// Tells each server its part, for its catalog.
 pub async fn assign(
-    source: &Server,
-    target: &Server,
+    source: &Arc<Server>,
+    target: &Arc<Server>,
     subscriber: Option<&Subscriber>,
     pglogical: Option<&Pglogical>,
 ) -> Result<()> {
@@ -19,6 +21,9 @@ pub async fn assign(
     if let Some(subscriber) = subscriber {
         all.retain(|subscription| subscriber.reads(&subscription.slot));
         target.take_part(Feed::Receives(all.iter().map(|subscription| subscription.name.clone()).collect()));
+        if all.iter().any(|subscription| subscription.skips_origins) {
+            source.skip_origins(subscriptions_to(target, source).await?);
+        }
     }
     let names: Vec<String> = all.into_iter().flat_map(|subscription| subscription.publications).collect();
     let sets = pglogical.map(|pglogical| pglogical.sets.clone()).unwrap_or_default();
@@ -29,6 +34,15 @@ pub async fn assign(
         None => {}
     }
     Ok(())
+}
+
+/// The names of the subscriber's subscriptions to the publisher.
+async fn subscriptions_to(publisher: &Arc<Server>, subscriber: &Arc<Server>) -> Result<Vec<String>> {
+    let Some(link) = Subscriber::find(publisher, subscriber).await? else {
+        return Ok(Vec::new());
+    };
+    let all = subscriptions(subscriber).await?.into_iter();
+    Ok(all.filter(|subscription| link.reads(&subscription.slot)).map(|subscription| subscription.name).collect())
 }
 
 /// Whether both subscribe to some table of one name, or to partitions of one.

@@ -1,4 +1,4 @@
-//! The ways in which a target can get a change before a source that is a standby or a subscriber.
+//! The ways in which a target can get a change before the source shows it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +7,12 @@ use async_trait::async_trait;
 use proto::{ErrorKind, Result};
 
 use super::clock::{WalClock, end_of_log, lsn};
+use super::column::is_true;
 use super::server::Server;
 use super::subscriber::Subscriber;
-use super::topology::{self, HERE, OURS, Subscription, subscriptions};
+use super::topology::{self, HERE, OURS, SYNCHRONOUS, Subscription, subscriptions};
 use crate::link::{FromTarget, poll};
-use crate::{Backflow, Lead, Progress, Route};
+use crate::{Backflow, Lead, Progress, Role, Route};
 
 const RECEIVER: &str = "SELECT pid FROM pg_stat_wal_receiver";
 
@@ -19,6 +20,11 @@ const RECEIVER: &str = "SELECT pid FROM pg_stat_wal_receiver";
 pub fn of_source(source: &Arc<Server>) -> Vec<Arc<dyn Lead>> {
     let lead = Replay { source: source.clone(), kin: None, must_receive: false };
     Vec::from_iter((source.is_standby() && source.version() >= 10).then(|| Arc::new(lead) as Arc<dyn Lead>))
+}
+
+/// For a source whose commits may wait for a synchronous standby, whatever the target is.
+pub fn of_commits(source: &Arc<Server>, role: &Role) -> Option<Arc<dyn Lead>> {
+    (role.log_state == SYNCHRONOUS).then(|| Arc::new(WaitingCommits(source.clone())) as Arc<dyn Lead>)
 }
 
 /// With `is_downstream`, the target subscribes to the source and to nothing else.
@@ -140,6 +146,45 @@ impl Lead for Subscriptions {
         let ask = || async {
             let ours = subscriptions(&self.source).await?;
             Ok(ours.iter().find(is_behind).map_or(Progress::Applied, |ours| Progress::Behind(ours.trouble())))
+        };
+        poll(limit, ask).await
+    }
+}
+
+/// A commit that waits for a synchronous standby is in the WAL, where every other reader finds it. No snapshot on the
+/// source has it until the standby answers.
+struct WaitingCommits(Arc<Server>);
+
+impl WaitingCommits {
+    /// The id of each transaction that may be such a commit, and whether the account may not see what it waits for.
+    async fn candidates(&self) -> Result<Vec<[String; 2]>> {
+        let sql = "SELECT backend_xid, wait_event IS NULL FROM pg_stat_activity \
+                   WHERE datname = current_database() AND backend_xid IS NOT NULL \
+                     AND (wait_event = 'SyncRep' OR query = '<insufficient privilege>')";
+        self.0.pool.rows(sql).await
+    }
+}
+
+#[async_trait]
+impl Lead for WaitingCommits {
+    fn route(&self) -> Route {
+        Route::SynchronousStandby
+    }
+
+    async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        let at_first = self.candidates().await?;
+        if at_first.is_empty() {
+            return Ok(Progress::Applied);
+        }
+        let ask = || async {
+            let still_open = self.candidates().await?.into_iter().find(|candidate| at_first.contains(candidate));
+            Ok(match still_open {
+                None => Progress::Applied,
+                Some([id, is_hidden]) if is_true(&is_hidden) => Progress::Behind(Some(format!(
+                    "transaction {id} is open, and without the role pg_read_all_stats the account cannot see why"
+                ))),
+                Some([id, _]) => Progress::Behind(Some(format!("the commit of transaction {id} waits for one"))),
+            })
         };
         poll(limit, ask).await
     }

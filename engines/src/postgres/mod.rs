@@ -30,6 +30,7 @@ mod small;
 mod snapshot;
 mod stamp;
 mod standby;
+mod storage;
 mod subscriber;
 mod tls;
 mod topology;
@@ -38,6 +39,7 @@ mod writer;
 use std::sync::Arc;
 
 pub use inventory::INVENTORY;
+use part::Feed;
 use pglogical::Pglogical;
 use proto::Result;
 pub use repair::PostgresDialect;
@@ -57,7 +59,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     let subscriber = Subscriber::find(&source, &target).await?;
     let pglogical = if subscriber.is_none() { Pglogical::find(&source, &target).await? } else { None };
     feed::assign(&source, &target, subscriber.as_ref(), pglogical.as_ref()).await?;
-    let (from, mut to) = tokio::try_join!(as_source(&source), as_target(&target))?;
+    let (from, mut to) = tokio::try_join!(as_source(&source), as_target(&target, pglogical.as_ref()))?;
     let is_downstream = subscriber.as_ref().is_some_and(|subscriber| subscriber.is_fed_by_source_alone);
     let replica = match (&from.clock, subscriber, pglogical) {
         (Err(why), ..) => Err(why.clone()),
@@ -71,7 +73,9 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
     if target.is_standby() && replica.is_ok() {
         to.log = Ok(own_log(&target, Arc::new(decoding::Passive::default())));
     }
-    let leads = lead::find(&source, &target, is_downstream).await?;
+    let mut leads = lead::find(&source, &target, is_downstream).await?;
+    // A standby of the source shows such a commit at once too.
+    leads.extend(lead::of_commits(&source, &from.role));
     let backflow = lead::backflow(&source, &target, &leads, replica.is_ok()).await?;
     Ok(Link { replica, leads, backflow, same_server: source.is_same_as(&target).await?, ..from.with(to) })
 }
@@ -93,7 +97,7 @@ pub async fn source(address: &Address, manners: &Manners) -> Result<Source> {
 }
 
 pub async fn target(address: &Address, manners: &Manners) -> Result<Target> {
-    as_target(&Server::connect(address, manners).await?).await
+    as_target(&Server::connect(address, manners).await?, None).await
 }
 
 async fn as_source(server: &Arc<Server>) -> Result<Source> {
@@ -102,18 +106,21 @@ async fn as_source(server: &Arc<Server>) -> Result<Source> {
         true => Ok(Arc::new(clock::WalClock::new(server)) as Arc<dyn Clock>),
         false => Err(address.refusal("only PostgreSQL 10 and later tell rowproof their position")),
     };
-    Ok(Source {
-        database: server.clone(),
-        role: topology::role(server).await?,
-        clock,
-        log: decoding::log(server).await?,
-        leads: lead::of_source(server),
-    })
+    let role = topology::role(server).await?;
+    let mut leads = lead::of_source(server);
+    leads.extend(lead::of_commits(server, &role));
+    Ok(Source { database: server.clone(), role, clock, log: decoding::log(server).await?, leads })
 }
 
-async fn as_target(server: &Arc<Server>) -> Result<Target> {
-    let log = decoding::log(server).await?.map(|log| own_log(server, log));
-    Ok(Target { database: server.clone(), role: topology::role(server).await?, log })
+/// `pglogical` is its subscription to the source, if it has one.
+async fn as_target(server: &Arc<Server>, pglogical: Option<&Pglogical>) -> Result<Target> {
+    let (log, role, inflow) =
+        tokio::try_join!(decoding::log(server), topology::role(server), pglogical::inflow(server, pglogical))?;
+    if !server.is_standby() && role.upstreams.as_ref().is_some_and(|subscriptions| !subscriptions.is_empty()) {
+        // Unless `feed::assign` has found one, none of its subscriptions is to the source.
+        server.take_part(Feed::Receives(Vec::new()));
+    }
+    Ok(Target { database: server.clone(), role, log: log.map(|log| own_log(server, log)), inflow })
 }
 
 fn own_log(target: &Arc<Server>, log: Arc<dyn ChangeLog>) -> TargetLog {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use proto::{ErrorKind, Point, Result};
+use proto::{ErrorKind, Point, Result, TableName, Withheld};
 
 use super::clock::lsn;
 use super::column::is_true;
 use super::server::Server;
 use super::topology::HERE;
-use crate::{Basis, Progress, Replica};
+use crate::{Basis, Inflow, Progress, Replica};
 
 /// `r` is ready. A table that has been copied is first `y`, and turns `r` with its next change.
 const SUBSCRIPTIONS: &str = "SELECT s.sub_slot_name, s.sub_name, array_to_json(s.sub_replication_sets), s.sub_enabled, \
@@ -42,6 +42,47 @@ impl Pglogical {
         }
         Ok((!slots.is_empty()).then(|| Self { source: source.clone(), target: target.clone(), slots, sets }))
     }
+
+    /// Whether the source subscribes to a node other than the target.
+    async fn source_has_third_provider(&self) -> Result<bool> {
+        let providers = readable::<1>(&self.source, "SELECT sub_origin FROM pglogical.subscription").await?;
+        let target_node = readable::<1>(&self.target, "SELECT node_id FROM pglogical.local_node").await?;
+        Ok(providers.iter().any(|provider| !target_node.contains(provider)))
+    }
+}
+
+/// What pglogical brings the target besides the source's own changes. It holds for all tables, as only their
+/// providers know which tables the other subscriptions carry.
+struct OtherChanges(Withheld);
+
+impl Inflow for OtherChanges {
+    fn withheld(&self, _source: &TableName, _target: &TableName) -> Withheld {
+        self.0.clone()
+    }
+}
+
+/// `link` is the target's subscription to the source, if it has one.
+pub async fn inflow(target: &Server, link: Option<&Pglogical>) -> Result<Option<Arc<dyn Inflow>>> {
+    let sql = "SELECT sub_slot_name, sub_name, 'all' = ANY (sub_forward_origins) FROM pglogical.subscription";
+    let mut withheld = Withheld::default();
+    for [slot, name, forwards_all] in readable(target, sql).await? {
+        match link {
+            None => withheld.add(Withheld::foreign(&format!(
+                "pglogical's subscription {name} may feed it, and is not to the source. Give its provider as --source"
+            ))),
+            Some(link) if !link.slots.contains(&slot) => withheld.add(Withheld::shared(&format!(
+                "pglogical's subscription {name} may feed it too. Compare those rows by hand"
+            ))),
+            Some(link) if !is_true(&forwards_all) && link.source_has_third_provider().await? => {
+                withheld.add(Withheld::bypassed(&format!(
+                    "subscription {name} does not forward the changes that the source gets from other nodes. Compare \
+                     the rows by hand once all nodes are at rest"
+                )));
+            }
+            Some(_) => {}
+        }
+    }
+    Ok((!withheld.kinds.is_empty()).then(|| Arc::new(OtherChanges(withheld)) as Arc<dyn Inflow>))
 }
 
 /// No rows where there is no pglogical, or the account may not read its tables.

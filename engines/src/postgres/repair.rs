@@ -1,13 +1,15 @@
 //! Repair statements.
 
+use jiff::Timestamp;
 use proto::{Advance, DiffKind, RowDiff, Span, Step, Value, View};
 
 use super::column::Codec;
 use super::connector::PRINTING;
 use super::quote::{self, ident};
+use super::storage::PostgresStorage;
 use super::{guard, large, literal, query};
 use crate::sql::{self, list};
-use crate::{Dialect, End, Frame, ScriptTarget};
+use crate::{Dialect, End, Frame, ScriptTarget, Storage};
 
 /// As a replica's applier does: foreign keys neither cascade nor mind the order of tables, and ordinary triggers do
 /// not fire. An account that may not set it gets an error, which undoes the transaction.
@@ -16,6 +18,10 @@ const AS_REPLICA: &str = "SET LOCAL session_replication_role = replica";
 pub struct PostgresDialect;
 
 impl Dialect for PostgresDialect {
+    fn engine(&self) -> &'static str {
+        "PostgreSQL"
+    }
+
     fn select(&self, view: &View, span: &Span) -> String {
         let order = if view.keyless { String::new() } else { format!(" ORDER BY {}", query::key_order(view)) };
         format!("SELECT * {}{order}", query::from(view, span, sql::filter(view)))
@@ -36,14 +42,28 @@ impl Dialect for PostgresDialect {
     /// All is in each transaction: psql goes on after an error, and a pooler passes a session on.
     fn frame(&self, target: &ScriptTarget, _unlogged: bool) -> Frame {
         let settings = PRINTING.iter().map(|(name, value)| format!("SET LOCAL {name} = {}", quote::text(value)));
-        let refusal =
-            "RAISE EXCEPTION 'rowproof: this script was made for another server, or for this one at another address'";
-        let guard = format!(
-            "DO {}",
-            quote::text(&format!("BEGIN IF ({}) IS NOT TRUE THEN {refusal}; END IF; END", target.test))
-        );
+        let guard =
+            abort_unless(&target.test, "this script was made for another server, or for this one at another address");
         let begin = vec!["START TRANSACTION".into(), settings.collect::<Vec<_>>().join("; "), guard];
         Frame { prologue: Vec::new(), begin, commit: vec!["COMMIT".into()] }
+    }
+
+    fn expiry(&self, deadline: Timestamp) -> Frame {
+        let is_in_time = format!("extract(epoch FROM now()) <= {}", deadline.as_second());
+        let guard = abort_unless(&is_in_time, "this script has expired. Run rowproof repair again");
+        Frame { begin: vec![guard], ..Frame::default() }
+    }
+
+    fn require_rows(&self, view: &View, inserted: &[RowDiff], _is_first: bool) -> Vec<String> {
+        let codecs = &Codec::all(view);
+        let relation = &query::relation(&view.table);
+        let tests: Vec<String> =
+            inserted.iter().map(|diff| Mending { view, codecs, relation, diff }.is_inserted()).collect();
+        vec![abort_unless(&tests.join(" AND "), "an insert has failed, so no row of this table is deleted")]
+    }
+
+    fn storage(&self, view: &View) -> Box<dyn Storage> {
+        Box::new(PostgresStorage::of(view))
     }
 
     fn script_target(&self, id: &str) -> ScriptTarget {
@@ -53,7 +73,8 @@ impl Dialect for PostgresDialect {
     fn advance(&self, Advance { sequence, past }: &Advance) -> Option<String> {
         let name = quote::table(sequence);
         let is_behind = format!("last_value < {past} OR (last_value = {past} AND NOT is_called)");
-        Some(format!("SELECT setval({}, {past}) FROM {name} WHERE {is_behind}", quote::text(&name)))
+        // No rollback undoes `setval`. The outer parentheses make the statement invalid if a script is cut inside it.
+        Some(format!("SELECT (SELECT setval({}, {past}) FROM {name} WHERE {is_behind})", quote::text(&name)))
     }
 
     fn log_name(&self) -> &'static str {
@@ -64,6 +85,12 @@ impl Dialect for PostgresDialect {
         let (codecs, relation) = (&Codec::all(view), &query::relation(&view.table));
         steps.iter().flat_map(|step| Mending { view, codecs, relation, diff: step.diff() }.statements(step)).collect()
     }
+}
+
+/// A statement that fails, and so undoes its transaction, unless the condition holds.
+fn abort_unless(condition: &str, why: &str) -> String {
+    let body = format!("BEGIN IF ({condition}) IS NOT TRUE THEN RAISE EXCEPTION 'rowproof: {why}'; END IF; END");
+    format!("DO {}", quote::text(&body))
 }
 
 struct Mending<'a> {
@@ -87,11 +114,10 @@ impl Mending<'_> {
 
     /// The name and the source's value of each column that can be written: all, or those that differ.
     fn wanted(&self) -> Vec<(String, String)> {
-        let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
-        let values = self.codecs.iter().zip(self.diff.source.iter().flatten()).enumerate();
+        let values = self.codecs.iter().zip(self.diff.values_to_write());
         values
-            .filter(|(at, (codec, _))| !codec.column.generated && (self.diff.target.is_none() || changed.contains(at)))
-            .map(|(at, (codec, value))| match value {
+            .filter(|(codec, (at, _))| !codec.column.generated && self.diff.lacks(*at))
+            .map(|(codec, (at, value))| match value {
                 Value::Digest(digest) => (codec.name.clone(), large::staged(codec, at, digest)),
                 _ => (codec.name.clone(), literal::stored(codec, value)),
             })
@@ -117,6 +143,14 @@ impl Mending<'_> {
     /// Whether a table with no unique key still has as many copies as were seen.
     fn has_same_copies(&self) -> String {
         format!("(SELECT count(*) FROM {} WHERE {}) = {}", self.relation, self.seen(), self.diff.held)
+    }
+
+    /// A condition that holds once the missing row is there.
+    fn is_inserted(&self) -> String {
+        if self.view.keyless {
+            return format!("(SELECT count(*) FROM {} WHERE {}) > {}", self.relation, self.seen(), self.diff.held);
+        }
+        format!("EXISTS (SELECT 1 FROM {} WHERE {})", self.relation, query::has_key(self.codecs, &self.diff.key))
     }
 
     fn insert_into(&self, names: Vec<String>) -> String {
@@ -157,11 +191,8 @@ impl Mending<'_> {
 
     /// Whether an index keeps the key from being there twice.
     fn is_unique(&self) -> bool {
-        let is_key = |part: &proto::IndexPart| {
-            self.view.fields[..self.view.key_len].iter().any(|field| Some(field.column) == part.column)
-        };
         let is_whole = !self.diff.key.0.contains(&Value::Null);
-        is_whole && self.view.table.indexes.iter().any(|index| index.unique && index.parts.iter().all(is_key))
+        is_whole && self.view.table.indexes.iter().any(|index| self.view.is_key_index(index))
     }
 
     /// `None` if only generated columns differ, which no statement can mend.

@@ -19,6 +19,7 @@ pub struct Server {
     pub identity: Identity,
     spelling: OnceLock<Spelling>,
     feed: OnceLock<Feed>,
+    skipped_origins: OnceLock<Vec<String>>,
     decodes_only_published: OnceLock<()>,
 }
 
@@ -44,8 +45,8 @@ impl Server {
                 false => "each transaction makes its own settings",
             },
         };
-        let (spelling, feed, decodes_only_published) = Default::default();
-        Ok(Arc::new(Self { pool, probe, identity, spelling, feed, decodes_only_published }))
+        let (spelling, feed, skipped_origins, decodes_only_published) = Default::default();
+        Ok(Arc::new(Self { pool, probe, identity, spelling, feed, skipped_origins, decodes_only_published }))
     }
 
     pub fn address(&self) -> &Address {
@@ -84,6 +85,16 @@ impl Server {
 
     pub fn feed(&self) -> Option<&Feed> {
         self.feed.get()
+    }
+
+    /// Makes its catalog tell which tables it has changes to that the target does not take from it, as they have an
+    /// origin. The changes of the subscriptions `from_target` are the target's own.
+    pub fn skip_origins(&self, from_target: Vec<String>) {
+        self.skipped_origins.get_or_init(|| from_target);
+    }
+
+    pub fn skipped_origins(&self) -> Option<&[String]> {
+        self.skipped_origins.get().map(Vec::as_slice)
     }
 
     pub fn slot_use(&self) -> Option<SlotUse> {

@@ -13,12 +13,17 @@ pub const HERE: &str = "(SELECT oid FROM pg_database WHERE datname = current_dat
 /// Holds for a row of `pg_replication_slots` that rowproof has made.
 pub const OURS: &str = "slot_name ~ '^rowproof_(run|kept_[0-9a-f]{16})_[0-9a-f]{16}$'";
 
+/// The `Role::log_state` of a primary whose commits may wait for a synchronous standby.
+pub const SYNCHRONOUS: &str = "synchronous";
+
 /// A subscription in the server's database. Positions are in its publisher's log.
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub name: String,
     pub slot: String,
     pub publications: Vec<String>,
+    /// It has `origin = none`, and so takes only the changes that began on its publisher.
+    pub skips_origins: bool,
     is_enabled: bool,
     pub is_copying: bool,
     /// The worker notes a message's position before it applies it. `None` while it does not run.
@@ -42,26 +47,29 @@ pub async fn subscriptions(server: &Server) -> Result<Vec<Subscription>> {
     if server.version() < 10 {
         return Ok(Vec::new());
     }
+    let origin = if server.version() >= 16 { "suborigin" } else { "'any'::text" };
     // Before version 14, only a superuser may read the column `oid`.
     let sql = format!(
         "SELECT s.subname, s.subslotname, array_to_json(s.subpublications), s.subenabled, \
            EXISTS (SELECT 1 FROM pg_subscription_rel r WHERE r.srsubid = s.oid AND r.srsubstate NOT IN ('r', 's')), \
-           w.received_lsn, w.latest_end_lsn \
-         FROM (SELECT subname, subslotname, subpublications, subenabled, \
+           w.received_lsn, w.latest_end_lsn, s.origin \
+         FROM (SELECT subname, subslotname, subpublications, subenabled, {origin} AS origin, \
                  (pg_get_object_address('subscription', ARRAY[subname::text], '{{}}')).objid AS oid \
                FROM pg_subscription WHERE subdbid = {HERE} OFFSET 0) s \
          LEFT JOIN pg_stat_subscription w ON w.subid = s.oid AND w.relid IS NULL AND w.received_lsn IS NOT NULL \
          ORDER BY 1"
     );
-    let subscription = |[name, slot, publications, enabled, is_copying, received, heard]: [String; 7]| Subscription {
-        name,
-        slot,
-        publications: serde_json::from_str(&publications).unwrap_or_default(),
-        is_enabled: is_true(&enabled),
-        is_copying: is_true(&is_copying),
-        received: lsn(&received),
-        heard: lsn(&heard),
-    };
+    let subscription =
+        |[name, slot, publications, enabled, is_copying, received, heard, origin]: [String; 8]| Subscription {
+            name,
+            slot,
+            publications: serde_json::from_str(&publications).unwrap_or_default(),
+            skips_origins: origin != "any",
+            is_enabled: is_true(&enabled),
+            is_copying: is_true(&is_copying),
+            received: lsn(&received),
+            heard: lsn(&heard),
+        };
     Ok(server.pool.rows(&sql).await?.into_iter().map(subscription).collect())
 }
 
@@ -69,10 +77,12 @@ pub async fn role(server: &Server) -> Result<Role> {
     if !server.is_standby() {
         let subscriptions = subscriptions(server).await?;
         let sql = format!(
-            "SELECT min(slot_name::text) FROM pg_replication_slots WHERE datoid = {HERE} AND NOT active AND NOT {OURS}"
+            "SELECT min(slot_name::text), current_setting('synchronous_standby_names') \
+             FROM pg_replication_slots WHERE datoid = {HERE} AND NOT active AND NOT {OURS}"
         );
-        let [idle] = if server.version() >= 10 { server.pool.row(&sql).await? } else { Default::default() };
+        let [idle, standbys] = if server.version() >= 10 { server.pool.row(&sql).await? } else { Default::default() };
         return Ok(Role {
+            log_state: if standbys.is_empty() { String::new() } else { SYNCHRONOUS.into() },
             unread: (!idle.is_empty()).then(|| format!("nothing reads its slot {idle}")),
             upstreams: Some(subscriptions.iter().map(|known| format!("subscription {}", known.name)).collect()),
             stopped: subscriptions.iter().find_map(Subscription::trouble),

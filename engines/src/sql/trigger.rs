@@ -2,6 +2,27 @@
 
 use proto::Effect;
 
+/// Keywords and built-in functions that may stand before a parenthesis, and that write nothing.
+const HARMLESS_CALLS: &str = "abs and case cast ceil char_length clock_timestamp coalesce concat concat_ws convert \
+    count curdate current_date current_timestamp current_user date date_add date_format date_sub date_trunc else \
+    elseif elsif exists floor from from_unixtime greatest hex if ifnull in insert json_extract json_object json_set \
+    json_unquote least left length lower lpad ltrim max md5 min not now nullif or replace return right round rpad \
+    rtrim select sha1 sha2 substr substring sum sysdate then trim truncate unhex unix_timestamp upper user \
+    utc_timestamp uuid uuid_to_bin when where year";
+
+/// Whether the body may call a function that is not known to be harmless. An empty body is one that cannot be read.
+pub fn calls_function(body: &str) -> bool {
+    let code = without_text(body).to_lowercase();
+    let Some((before_last_call, _)) = code.rsplit_once('(') else {
+        return body.is_empty();
+    };
+    before_last_call.split('(').any(|before| {
+        let is_in_name = |letter: char| letter.is_alphanumeric() || "_$.`\"".contains(letter);
+        let name = before.trim_end().rsplit(|letter| !is_in_name(letter)).next().unwrap_or_default();
+        !name.is_empty() && !HARMLESS_CALLS.split_whitespace().any(|harmless| harmless == name)
+    })
+}
+
 /// `sees_new` is whether it runs before a row is inserted or updated. A function that writes goes unseen here, and
 /// shows when the repair is rehearsed.
 pub fn effect(body: &str, sees_new: bool) -> Effect {
@@ -43,6 +64,14 @@ fn without_text(body: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_built_in_functions_are_harmless() {
+        assert!(!calls_function("IF (NEW.n > 0) THEN SET NEW.at = COALESCE(NOW(), 'f(x)'); END IF"));
+        for body in ["SET @n = next_id()", "SET @n = shop.now()", "SET @n = 1 + `my fn` (2)", ""] {
+            assert!(calls_function(body), "{body}");
+        }
+    }
 
     #[test]
     fn only_statements_count() {

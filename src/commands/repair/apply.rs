@@ -1,13 +1,13 @@
-//! `rowproof repair --apply`, which mends the target, checks it again, and stores that as a run.
+//! `rowproof repair --apply`, which repairs the target, checks it again, and stores that as a run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use check::repair::{Footing, Mender, Statement, advances, by_hand, warnings};
-use check::{Journal, Preflight, Spool, TableResult};
+use check::repair::{Footing, Permit, Purpose, Repairer, Statement, advances, by_hand, side_effects};
+use check::{Journal, Preflight, TableResult};
 use engines::Relay;
-use proto::{ChunkResult, ErrorKind, Plan, RowDiff, Span, TableName, Verdict};
+use proto::{Advance, ChunkResult, ErrorKind, Plan, Span, TableName, Verdict};
 
 use super::fresh::{Fresh, Tables, audience, connect, find_again, tables, undo_path};
 use crate::commands::common::{job_key, stop_signal};
@@ -17,42 +17,39 @@ use crate::report::{Output, Report, printable};
 use crate::script::{Audience, UndoScript};
 use crate::store::{Run, Store};
 
-/// What the mending has to say.
+/// What the repair has to say.
 #[derive(Default)]
-struct Account {
+struct RepairNotes {
     notes: Vec<String>,
-    /// Why rows of a table were left.
-    refusals: HashMap<TableName, String>,
+    /// Why rows of a table had no permit.
+    left: HashMap<TableName, String>,
+    /// Why rows of a table that had one may still differ.
+    failures: HashMap<TableName, String>,
 }
 
-impl Account {
+impl RepairNotes {
     fn warn(&mut self, warning: String) {
         tracing::warn!("{}", printable(&warning));
         self.notes.push(warning);
     }
 }
 
-pub async fn run(mut options: Options, store: Store, run: Run) -> Result<u8> {
-    // A repair that has been undone is to be made again from what the check found.
-    let run = store.runs()?.into_iter().find(|check| Some(&check.id) == run.repair_of.as_ref()).unwrap_or(run);
+pub async fn run(options: Options, store: Store, run: Run) -> Result<u8> {
     let (passed, tables) = tables(&store, &run)?;
-    let mut inherited = run.options.clone();
-    // These may have been a shortcut for a look. A write takes them only if they are given again.
-    inherited.retain(|name, _| !["fence", "rechecks"].contains(&name.as_str()));
-    options.fall_back_on(&inherited, &run.report.run);
     Output::format(&options)?;
-    let (preflight, mut account) = (connect(&options, &run).await?, Account::default());
-    let (audience, relay) = route(&options, &preflight, &mut account).await?;
+    let preflight = connect(&options, &run).await?;
+    let (audience, relay) = route(&options, &preflight).await?;
+    let mut notes = RepairNotes::default();
     let mut report = Report::begin(&preflight.settings, options.text("label"));
     (report.only_failed, report.redacted) = (Some(run.report.run.clone()), options.switch("redact")?);
     // What a sample or a count did not look at is no better known after its repair.
     (report.scope, report.sample_percent) = (run.report.scope.clone(), run.report.sample_percent);
-    let mut fresh = find_again(preflight, &tables).await?;
+    let mut fresh = find_again(preflight, &tables, Purpose::Apply).await?;
     let session = fresh.session.clone();
     let status = async {
-        let mut output = mend(&options, &store, &run, (&audience, relay), &mut fresh, &mut account).await?;
+        let mut output = write(&options, &store, &run, (&audience, relay), &mut fresh, &mut notes).await?;
         report.set_context(&session.context);
-        report.notes.append(&mut account.notes);
+        report.notes.append(&mut notes.notes);
         let repair = Run {
             id: report.run.clone(),
             report,
@@ -64,7 +61,7 @@ pub async fn run(mut options: Options, store: Store, run: Run) -> Result<u8> {
             job: job_key(&options.settings(&run.report.run)?)?,
             ..Run::default()
         };
-        output.report(check_again(store, repair, fresh, tables, account.refusals).await?)
+        output.report(check_again(store, repair, fresh, tables, notes).await?)
     };
     let status = status.await;
     session.close().await;
@@ -72,11 +69,7 @@ pub async fn run(mut options: Options, store: Store, run: Run) -> Result<u8> {
 }
 
 /// Whom the undo script is for, and the relay if the repair is to go through the source.
-async fn route(
-    options: &Options,
-    preflight: &Preflight,
-    account: &mut Account,
-) -> Result<(Audience, Option<Arc<dyn Relay>>)> {
+async fn route(options: &Options, preflight: &Preflight) -> Result<(Audience, Option<Arc<dyn Relay>>)> {
     let Preflight { link, settings, .. } = preflight;
     if !options.repairs_via_source()? {
         let audience = audience(options, settings, link)?;
@@ -89,18 +82,18 @@ async fn route(
         bail!("what is sent through the source would only queue up: {}. Leave out --via source", behind.why);
     }
     let relay = link.relay.clone()?;
-    relay.preflight().await?.into_iter().for_each(|warning| account.warn(warning));
+    relay.preflight(options.switch("replicas")?).await?;
     Ok((Audience::of(link, true), Some(relay)))
 }
 
 /// Returns where the report goes, which is opened before the first write.
-async fn mend(
+async fn write(
     options: &Options,
     store: &Store,
     run: &Run,
     (audience, relay): (&Audience, Option<Arc<dyn Relay>>),
     fresh: &mut Fresh,
-    account: &mut Account,
+    notes: &mut RepairNotes,
 ) -> Result<Output> {
     let (session, max_rows) = (fresh.session.clone(), options.value("max-rows", number(0, u64::MAX))?);
     let differing: u64 = fresh.found.iter().map(|(result, _)| result.counts().differing()).sum();
@@ -110,15 +103,18 @@ async fn mend(
         );
     }
     let mut no_undo = |_| Ok(());
-    let mut trial = Mender::new(&session, audience.unlogged, relay.clone(), max_rows, &mut no_undo).await?;
+    let mut trial = Repairer::new(&session, audience.unlogged, relay.clone(), max_rows, &mut no_undo).await?;
     let mut objections = Vec::new();
-    for (result, diffs) in fresh.found.iter().filter(|(_, diffs)| !diffs.is_empty()) {
-        if let Some(plan) = &result.plan {
-            objections.extend(trial.objection(plan, diffs).await?);
-        }
+    let permits = || fresh.found.iter().filter_map(|(_, permit)| permit.as_ref());
+    for permit in permits() {
+        objections.extend(trial.objection(permit).await?);
     }
     if !objections.is_empty() {
         bail!("{}. Nothing was changed. --exclude leaves a table out", printable(&objections.join(". ")));
+    }
+    for permit in permits() {
+        tracing::info!("{}", printable(&permit.summary()));
+        notes.notes.push(format!("the repair's plan for {}", permit.summary()));
     }
     let (output, stop) = (Output::open(options)?, stop_signal()?);
     let path = undo_path(options, store, audience, &session.settings.run);
@@ -132,42 +128,60 @@ async fn mend(
         kept.map_err(|error| ErrorKind::Storage.because(format!("cannot write {}: {error}", path.display())))
     };
     let done = if relay.is_some() { "sent through the source" } else { "repaired" };
-    let mut mender = Mender::new(&session, audience.unlogged, relay, max_rows, &mut keep).await?;
+    let mut repairer = Repairer::new(&session, audience.unlogged, relay, max_rows, &mut keep).await?;
     let ended = tokio::select! {
-        ended = mend_tables(&mut mender, fresh, account) => ended,
+        ended = repair_tables(&mut repairer, fresh, notes) => ended,
         () = stop => Err(anyhow!("stopped by a signal")),
     };
-    let (changed, path) = (mender.changed(), undo.finish());
+    let (changed, path) = (repairer.changed(), undo.finish());
     ended.with_context(|| format!("the repair stopped; {} undoes what it did", path.display()))?;
-    account.notes.push(format!(
+    notes.notes.push(format!(
         "{changed} rows were {done}, and {} undoes that. This report is the check that followed",
         path.display()
     ));
     if session.context.is_behind && changed > 0 {
-        account.notes.push("they are as of the target's own position. Now start its applier, and check again".into());
+        notes.notes.push("they are as of the target's own position. Now start its applier, and check again".into());
     }
     Ok(output)
 }
 
-async fn mend_tables(mender: &mut Mender<'_>, fresh: &mut Fresh, account: &mut Account) -> Result<()> {
-    let objects = fresh.survey.objects.iter().map(|object| (None, (object.clone(), Spool::default())));
-    for (job, (result, diffs)) in fresh.survey.jobs.iter().map(Some).zip(fresh.found.drain(..)).chain(objects) {
-        let rows = result.plan.as_deref().filter(|_| !diffs.is_empty()).map(|plan| (plan, &diffs));
-        rows.into_iter().flat_map(|(plan, _)| warnings(plan)).for_each(|warning| account.warn(warning));
+async fn repair_tables(repairer: &mut Repairer<'_>, fresh: &mut Fresh, notes: &mut RepairNotes) -> Result<()> {
+    let redact = fresh.session.settings.redact;
+    for (job, (result, permit)) in fresh.survey.jobs.iter().zip(fresh.found.drain(..)) {
         // Before the rows, so that a repair which is stopped leaves none in a sequence's way.
-        for advance in advances(rows, &result.structure)? {
-            match mender.advance(&advance).await {
-                Ok(()) => {
-                    account.notes.push(format!("the sequence {} was moved past {}", advance.sequence, advance.past))
-                }
-                Err(error) => account.warn(format!(
-                    "the sequence {} is still to be moved past {}: {error}",
-                    advance.sequence, advance.past
-                )),
-            }
+        advance_sequences(repairer, &result, permit.as_ref(), notes).await?;
+        let Some(permit) = permit else { continue };
+        for effect in side_effects(&permit) {
+            notes.warn(effect);
         }
-        if let Some(job) = job {
-            account.refusals.extend(mender.mend(job, (result, diffs)).await?.map(|why| (job.name.clone(), why)));
+        let remainder = repairer.repair(job, result, permit).await?;
+        for rows in &remainder.left {
+            notes.warn(rows.describe(&job.target_name, redact));
+        }
+        if let Some(rows) = remainder.left.first() {
+            notes.left.insert(job.name.clone(), format!("not repaired: {}", rows.why));
+        }
+        if let Some(why) = remainder.failure {
+            notes.failures.insert(job.name.clone(), why);
+        }
+    }
+    for object in &fresh.survey.objects {
+        advance_sequences(repairer, object, None, notes).await?;
+    }
+    Ok(())
+}
+
+async fn advance_sequences(
+    repairer: &Repairer<'_>,
+    result: &TableResult,
+    permit: Option<&Permit>,
+    notes: &mut RepairNotes,
+) -> Result<()> {
+    for advance in advances(permit, &result.structure)? {
+        let Advance { sequence, past } = &advance;
+        match repairer.advance(&advance).await {
+            Ok(()) => notes.notes.push(format!("the sequence {sequence} was moved past {past}")),
+            Err(error) => notes.warn(format!("the sequence {sequence} is still to be moved past {past}: {error}")),
         }
     }
     Ok(())
@@ -179,7 +193,7 @@ async fn check_again(
     repair: Run,
     fresh: Fresh,
     mut tables: Tables,
-    refusals: HashMap<TableName, String>,
+    notes: RepairNotes,
 ) -> Result<Report> {
     let Fresh { session, mut survey, .. } = fresh;
     let _claim = store.claim(&repair.report.run)?;
@@ -201,24 +215,31 @@ async fn check_again(
         }
     }
     let ended = tokio::select! {
-        ended = check::pass(&session, survey, (from, None), Arc::new(Explained(recorder.clone(), refusals))) => ended.err().map(|error| error.message),
+        ended = check::pass(&session, survey, (from, None), Arc::new(Explained(recorder.clone(), notes))) => ended.err().map(|error| error.message),
         () = stop_signal()? => Some("stopped by a signal".into()),
     };
     Ok(recorder.finish(ended))
 }
 
-/// Adds to each result why it was not mended.
-struct Explained(Arc<Recorder>, HashMap<TableName, String>);
+/// Adds to each result why it was not repaired.
+struct Explained(Arc<Recorder>, RepairNotes);
 
 impl Journal for Explained {
     fn chunk(&self, plan: &Plan, chunk: &ChunkResult, uncut: &[Span]) -> proto::Result<()> {
         self.0.chunk(plan, chunk, uncut)
     }
 
-    fn table(&self, mut result: TableResult, diffs: Spool<RowDiff>) -> proto::Result<()> {
-        result.undecided = result.undecided.or_else(|| self.1.get(&result.name).filter(|_| !diffs.is_empty()).cloned());
+    fn table(&self, mut result: TableResult, permit: Option<Permit>) -> proto::Result<()> {
+        let RepairNotes { left, failures, .. } = &self.1;
+        if result.undecided.is_none() && result.counts().differing() > 0 {
+            result.undecided = failures.get(&result.name).cloned();
+        }
+        // A table with a row that was left is not consistent by this run, even if that row now looks right.
+        if result.undecided.is_none() {
+            result.undecided = left.get(&result.name).cloned();
+        }
         result.notes.extend(by_hand(&result.name.to_string(), &result.structure));
-        self.0.table(result, diffs)
+        self.0.table(result, permit)
     }
 
     fn dropped(&self, table: &TableName) -> proto::Result<()> {

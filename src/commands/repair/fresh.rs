@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use check::repair::{self, Footing, skip_idle_waits};
-use check::{Job, OwnPosition, Preflight, Resumption, Scope, Session, Settings, Spool, Start, Survey, TableResult};
+use check::repair::{self, Footing, Permit, Purpose, skip_idle_waits};
+use check::{Job, OwnPosition, Preflight, Resumption, Scope, Session, Settings, Start, Survey, TableResult};
 use engines::Link;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use proto::{RowDiff, TableName, Verdict};
+use proto::{TableName, Verdict};
 
 use crate::commands::common::new_run_id;
 use crate::metrics::Metrics;
@@ -24,8 +24,8 @@ pub struct Fresh {
     pub session: Arc<Session>,
     /// Without the tables that the run passed.
     pub survey: Survey,
-    /// For each of the survey's jobs.
-    pub found: Vec<(TableResult, Spool<RowDiff>)>,
+    /// For each of the survey's jobs: its result, and the permit if rows differ.
+    pub found: Vec<(TableResult, Option<Permit>)>,
 }
 
 /// The tables that the run found consistent, and the others.
@@ -74,15 +74,15 @@ pub fn audience(options: &Options, settings: &Settings, link: &Link) -> Result<A
     Ok(Audience::of(link, Footing::of(link).admit(options.repairs_logged()?, settings.fence)?))
 }
 
-/// Checks `tables` again, and keeps every differing row.
-pub async fn find_again(preflight: Preflight, tables: &Tables) -> Result<Fresh> {
+/// Checks `tables` again, and makes the proofs for every differing row.
+pub async fn find_again(preflight: Preflight, tables: &Tables, purpose: Purpose) -> Result<Fresh> {
     let (session, mut survey) = Session::alone(preflight, Arc::new(Metrics::new(None)?)).await?;
     survey.jobs.retain(|job| tables.contains_key(&job.name));
     survey.objects.retain(|object| tables.contains_key(&object.name));
     skip_idle_waits(&session, &survey.jobs).await;
     let failed = |job: &Job| tables.get(&job.name).and_then(|state| state.clone().failed_part().resumption());
     let jobs: Vec<(Job, Option<Resumption>)> = survey.jobs.iter().map(|job| (job.clone(), failed(job))).collect();
-    let find = async |(job, from): (Job, Option<Resumption>)| repair::find_again(&session, &job, from).await;
+    let find = async |(job, from): (Job, Option<Resumption>)| repair::find_again(&session, &job, from, purpose).await;
     let found = stream::iter(jobs).map(find).buffered(16).try_collect().await?;
     Ok(Fresh { session, survey, found })
 }

@@ -1,95 +1,126 @@
 //! `rowproof repair`, which prints a script and writes to no server.
 
 use anyhow::{Context, Result, bail};
-use check::repair::{Footing, Speller};
-use check::{FenceChoice, Preflight, Scope, Spool};
+use check::repair::{Footing, Permit, Purpose, Speller, StoredProof};
+use check::{FenceChoice, Preflight, Scope};
+use jiff::Timestamp;
 
-use super::fresh::{Fresh, NO_PASSWORD, Tables, admit_servers, audience, connect, find_again, tables};
+use super::fresh::{Fresh, NO_PASSWORD, Tables, audience, connect, find_again, tables};
 use crate::commands::common::new_run_id;
 use crate::commands::stored;
 use crate::options::Options;
-use crate::script::{Audience, Found, Script};
-use crate::store::{Run, Store, TableState};
+use crate::script::{Audience, Found, Script, expiry};
+use crate::store::{Findings, Run, Store, TableState};
 
-const UNPROVED: &str = "An earlier release stored this run, and its servers do not answer. Make sure that the target named here is the \
-                        replica, and that it has caught up";
+const GIVE_SERVERS: &str = "Give --source and --target, with their passwords, to have it read again";
 
-/// Exits with 3 if a table had to be left out.
-pub async fn run(mut options: Options, store: &Store, run: &Run) -> Result<u8> {
-    options.fall_back_on(&run.options, &run.report.run);
+/// Exits with 3 if a row that may be wrong had to be left out.
+pub async fn run(options: Options, store: &Store, run: &Run) -> Result<u8> {
     let (_, tables) = tables(store, run)?;
+    let is_whole = if must_use_store(&options, run, &tables).await? {
+        from_store(&options, run, &tables)?
+    } else {
+        from_servers(&options, run, &tables).await?
+    };
+    Ok(if is_whole { 0 } else { 3 })
+}
+
+/// Whether the run's own servers do not answer, and it has stored every row that differs.
+async fn must_use_store(options: &Options, run: &Run, tables: &Tables) -> Result<bool> {
     let has_rows = |table: &TableState| {
         table.findings.is_some() || table.report.as_ref().is_some_and(|report| report.differing() == 0)
     };
-    if run.report.scope != Scope::Count.name() && tables.values().all(has_rows) {
-        let footing = footing(&options, run).await?;
-        // An earlier release knew neither what triggers do, nor what a publication withholds.
-        let is_current = |footing: &Footing| {
-            run.footing.is_some() && (!footing.needs_fence || run.report.fence == FenceChoice::Replica.name())
-        };
-        if footing.as_ref().is_none_or(is_current) {
-            return from_store(&options, run, &tables, footing);
-        }
-    }
-    let preflight = connect(&options, run).await?;
-    let audience = audience(&options, &preflight.settings, &preflight.link)?;
-    let Fresh { session, survey, found } = find_again(preflight, &tables).await?;
-    session.close().await;
-    let (mut script, no_rows) = (create(&options, audience, session.speller.clone(), run)?, Spool::default());
-    found.iter().try_for_each(|(result, diffs)| script.table(Found::of(result, diffs)))?;
-    survey.objects.iter().try_for_each(|object| script.table(Found::of(object, &no_rows)))?;
-    Ok(status(&script))
-}
-
-/// The run's own, unless other URLs are given. `None` for a run that has none, and whose servers do not answer.
-async fn footing(options: &Options, run: &Run) -> Result<Option<Footing>> {
     let given = options.stored()?;
     let is_as_stored = ["source", "target"].iter().all(|side| given.get(*side) == run.options.get(*side));
-    if is_as_stored && run.footing.is_some() {
-        return Ok(run.footing.clone());
+    if !is_as_stored || run.report.scope == Scope::Count.name() || !tables.values().all(has_rows) {
+        return Ok(false);
     }
-    let link = match Preflight::link(&options.settings(&new_run_id())?).await {
-        Err(_) if is_as_stored => return Ok(None),
-        link => link.with_context(|| format!("run {} checked other URLs, so {NO_PASSWORD}", run.report.run))?,
-    };
-    link.close().await;
-    admit_servers(run, &link)?;
-    Ok(Some(Footing::of(&link)))
+    match Preflight::link(&options.settings(&new_run_id())?).await {
+        Ok(link) => {
+            link.close().await;
+            Ok(false)
+        }
+        Err(error) => {
+            tracing::warn!(%error, "the rows cannot be read again, so the script is made from the stored run");
+            Ok(true)
+        }
+    }
 }
 
-fn from_store(options: &Options, run: &Run, tables: &Tables, footing: Option<Footing>) -> Result<u8> {
+async fn from_servers(options: &Options, run: &Run, tables: &Tables) -> Result<bool> {
+    let preflight = connect(options, run).await?;
+    let audience = audience(options, &preflight.settings, &preflight.link)?;
+    let Fresh { session, survey, found } = find_again(preflight, tables, Purpose::Script).await?;
+    session.close().await;
+    let mut script = create(options, audience, session.speller.clone(), run)?;
+    for (result, permit) in &found {
+        script.table(Found::of(result, permit.as_ref()))?;
+    }
+    for object in &survey.objects {
+        script.table(Found::of(object, None))?;
+    }
+    script.finish()
+}
+
+fn from_store(options: &Options, run: &Run, tables: &Tables) -> Result<bool> {
     let (Some(source), Some(target)) = (run.report.source.clone(), run.report.target.clone()) else {
         bail!("run {} never reached its servers. Check again", run.report.run);
     };
-    let (dialect, is_proved) = (stored::dialects(run)?[1], footing.is_some());
-    let footing =
-        footing.unwrap_or_else(|| Footing::unknown(run.target_replicates, dialect.script_target(target.instance())));
-    let unlogged = footing.admit(options.repairs_logged()?, options.fence()?)?;
+    let settings = options.settings(&run.report.run)?;
+    let dialects = stored::dialects(run)?;
+    let dialect = dialects[1];
+    let footing = match &run.footing {
+        Some(footing) => footing.clone(),
+        None => Footing::unknown(run.target_replicates, dialect.script_target(target.instance())),
+    };
+    let unlogged = footing.admit(options.repairs_logged()?, settings.fence)?;
     let audience = Audience::new(dialect, [source, target], &footing, unlogged);
     let mut script = create(options, audience, Speller::plain(dialect), run)?;
-    if !is_proved {
-        script.warn(UNPROVED)?;
-    }
-    for (findings, report) in
-        tables.values().filter_map(|table| Some((table.findings.as_ref(), table.report.as_ref()?)))
-    {
-        let mut diffs = Spool::default();
-        findings.iter().flat_map(|findings| &findings.rows).try_for_each(|diff| diffs.push(diff))?;
-        let rows = findings.map(|findings| (&*findings.plan, &diffs));
+
+    // Data that is at rest is still as the run has read it.
+    let is_at_rest = settings.rechecks == 0 && !footing.needs_fence;
+    let read_at = if is_at_rest { Timestamp::now() } else { run.report.started.context(NO_PASSWORD)? };
+    for table in tables.values() {
+        let Some(report) = &table.report else { continue };
+        let mut permit = None;
+        if let Some(findings) = &table.findings {
+            let lacking = lacking_proof(run, &footing, findings, is_at_rest, read_at);
+            let proof = StoredProof { dialects, lacking: lacking.map(|why| format!("{why}. {GIVE_SERVERS}")) };
+            permit = Some(Permit::grant_stored(&proof, &findings.plan, &findings.rows, settings.ignore_extra)?);
+        }
         script.table(Found {
             name: report.table.clone(),
-            rows,
+            permit: permit.as_ref(),
+            read_at,
             structure: &report.structure,
             unsettled: report.reason.as_deref(),
         })?;
     }
-    Ok(status(&script))
+    script.finish()
+}
+
+/// Why a stored run proves nothing of a table's rows, if that is so.
+fn lacking_proof(
+    run: &Run,
+    footing: &Footing,
+    findings: &Findings,
+    is_at_rest: bool,
+    read_at: Timestamp,
+) -> Option<&'static str> {
+    let target = &findings.plan.target;
+    let is_plain_copy = !run.target_replicates && target.filter.is_none() && target.table.triggers.is_empty();
+    if !footing.knows_inflow && !is_plain_copy {
+        Some("an earlier release stored the run, without what the link's filters and the table's triggers do")
+    } else if !is_at_rest && run.report.fence != FenceChoice::Replica.name() {
+        Some("the run did not know the target's position, so a change to the row may have been on its way")
+    } else if expiry::deadline(read_at) < Timestamp::now() {
+        Some("the run is over an hour old, and the source's row may have changed since")
+    } else {
+        None
+    }
 }
 
 fn create(options: &Options, audience: Audience, speller: Speller, run: &Run) -> Result<Script> {
-    Script::create(options.text("repair-sql").or(options.text("output")), audience, speller, &run.report.run)
-}
-
-fn status(script: &Script) -> u8 {
-    if script.is_whole { 0 } else { 3 }
+    let path = options.text("repair-sql").or(options.text("output"));
+    Script::create(path, audience, speller, &run.report.run, options.switch("redact")?)
 }

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use check::Preflight;
 use check::repair::Statement;
 use engines::Link;
+use jiff::Timestamp;
 
 use super::fresh::{audience, undo_path};
 use crate::commands::common::{new_run_id, stop_signal};
 use crate::options::{Options, number};
-use crate::script::{Audience, UndoScript, is_spare_room};
+use crate::script::{Audience, UndoScript, expiry, is_spare_room};
 use crate::store::Store;
 
 /// Exits with 3 if a statement found its row changed, and so did nothing.
@@ -48,6 +49,11 @@ pub async fn run(options: &Options, path: &str) -> Result<u8> {
     }
     if !comments.contains(&audience.mark()) {
         bail!("{path} was not written for this --target. Correct the URL, or check this target first");
+    }
+    if let Some(deadline) = comments.iter().filter_map(|line| expiry::stated_in(line)).min()
+        && deadline < Timestamp::now()
+    {
+        bail!("{path} expired at {deadline}, as the source may have changed since. Run rowproof repair again");
     }
     let undo = undo_path(options, &Store::open(&options.state_dir()?)?, &audience, &settings.run);
     let mut script = UndoScript::create(&undo, &audience, &format!("the script {path}"))?;

@@ -95,7 +95,9 @@ async fn format_1_still_opens() {
     for args in [&["report"][..], &["report", saved]] {
         assert_contains(&rowproof.run(args).await.exits(1).json(), &expected);
     }
-    assert!(rowproof.run(&["repair"]).await.exits(0).stdout.contains("SET `note` = 'secret one'"));
+    // The run's own --rechecks 0 does not vouch for a later write.
+    assert!(!rowproof.run(&["repair"]).await.exits(3).stdout.contains("UPDATE"));
+    assert!(rowproof.run(&["repair", "--rechecks=0"]).await.exits(0).stdout.contains("SET `note` = 'secret one'"));
     store.execute_batch("PRAGMA user_version = 99").unwrap();
     rowproof.run(&["runs"]).await.refuses(&["format 99", "newer rowproof"]);
 }

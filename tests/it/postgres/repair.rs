@@ -59,7 +59,7 @@ async fn a_refused_row_holds_up_no_other_and_no_cascade_is_set_off() {
     let rowproof = Rowproof::between(source.url(), target.url_as("fixer", "pw"));
     let repair = async |table: &str| {
         rowproof.check(&[&AT_REST[..], &["--no-structure", "--include", table]].concat()).await.exits(1);
-        rowproof.run(&["repair", "--apply", "--max-lag=10ms", "--recheck-interval=10ms"]).await
+        rowproof.run(&["repair", "--apply", "--rechecks=0"]).await
     };
     let outcome = repair("public.t").await.exits(1);
     assert_eq!(outcome.counts("public.t"), [1, 0, 0]);

@@ -37,7 +37,8 @@ async fn it_mends_read_only_replicas_down_a_chain() {
         }
         rowproof.run(&["repair", "--via=source"]).await.refuses(&["Add --apply"]);
         let undo = rowproof.path("undo.sql");
-        apply(&rowproof, &["--via=source", "--undo-sql", &undo]).await.exits(0);
+        apply(&rowproof, &["--via=source"]).await.refuses(&["would also reach", "Add --replicas"]);
+        apply(&rowproof, &["--via=source", "--replicas", "--undo-sql", &undo]).await.exits(0);
         for link in &links {
             link.assert_replica_healthy().await;
             assert_eq!(contents(link.target, "c.t").await, rows, "{flavor:?}");

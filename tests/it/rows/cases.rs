@@ -26,7 +26,7 @@ pub trait Side {
 
     /// Applies the latest run's repair, which is also in `script`. An engine with a stock client uses that.
     async fn repair(&self, rowproof: &Rowproof, _script: &str) {
-        rowproof.run(&["repair", "--apply", "--max-lag=10ms", "--recheck-interval=10ms"]).await.exits(0);
+        rowproof.run(&["repair", "--apply", "--rechecks=0"]).await.exits(0);
     }
 
     /// Run in `c`. NULLs are left out.

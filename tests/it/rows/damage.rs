@@ -72,7 +72,7 @@ pub async fn try_seeds(source: &impl Side, target: &impl Side, generator: &impl 
         if seed % 2 == 0 {
             target.repair(&rowproof, &script).await;
         } else {
-            rowproof.run(&["repair", "--apply", "--max-lag=10ms", "--recheck-interval=10ms"]).await.exits(0);
+            rowproof.run(&["repair", "--apply", "--rechecks=0"]).await.exits(0);
         }
         for at in 0..tables.len() {
             generator.assert_same_rows(&format!("t{at}")).await;

@@ -79,6 +79,11 @@ impl ChangeLog for Binlog {
         resume::recent(&self.server, bytes).await
     }
 
+    async fn oldest(&self, bytes: u64) -> Result<Option<Resume>> {
+        let oldest = resume::recent(&self.server, u64::MAX).await?;
+        Ok(if resume::recent(&self.server, bytes).await? == oldest { oldest } else { None })
+    }
+
     async fn now(&self) -> Result<Option<Timestamp>> {
         let seconds = self.server.reads.value("SELECT UNIX_TIMESTAMP()").await?;
         Ok(seconds.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok()))

@@ -145,7 +145,8 @@ fn trigger(record: &Record) -> Trigger {
         "On the target, keep what SHOW CREATE TRIGGER {name} prints, run `SET sql_log_bin = 0; DROP TRIGGER {name};`, \
          repair, and create it again in the same way. Row-format replication fires no trigger meanwhile"
     );
-    Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect, remedy }
+    let calls_function = sql::calls_function(record.text("ACTION_STATEMENT"));
+    Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect, calls_function, remedy }
 }
 
 /// Engines whose rows are another table's, or a file's, and change with no event under this table's name.

@@ -1,24 +1,31 @@
 //! Repairs: `statements` writes them, `writer` runs them on the target, and `relay` sends them through the source.
 
 mod audience;
+mod reach;
 mod relay;
 mod statements;
 mod writer;
 
 pub use audience::{LEAVE_GALERA, script_target};
-use proto::{Span, Step, View};
+use jiff::Timestamp;
+use proto::{DiffKind, RowDiff, Span, Step, View};
 pub use relay::StatementRelay;
-use statements::{Mending, NO_GAP_LOCKS, SETTINGS, choice};
+use statements::{ALL_INSERTED, Mending, NO_GAP_LOCKS, SETTINGS, choice, uncuttable};
 pub use writer::MySqlWriter;
 
 use super::column::Codec;
 use super::query;
 use super::quote::list;
-use crate::{Dialect, End, Frame, ScriptTarget};
+use super::storage::MySqlStorage;
+use crate::{Dialect, End, Frame, ScriptTarget, Storage};
 
 pub struct MySqlDialect;
 
 impl Dialect for MySqlDialect {
+    fn engine(&self) -> &'static str {
+        "MySQL"
+    }
+
     fn select(&self, view: &View, span: &Span) -> String {
         let order = list(Codec::keys(view).into_iter().map(|key| key.name));
         let order = if view.keyless { String::new() } else { format!(" ORDER BY {order}") };
@@ -42,14 +49,8 @@ impl Dialect for MySqlDialect {
     }
 
     fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame {
-        // For a client that goes on after an error, as with --force.
-        let read_only_unless = |test: &str| choice(test, "DO 0", "SET SESSION TRANSACTION READ ONLY");
         let mut prologue: Vec<String> = SETTINGS.map(String::from).into();
-        prologue.push(format!("SET @rowproof_here = {}", target.test));
-        prologue.extend(read_only_unless("@rowproof_here"));
-        prologue.push(
-            "SET sql_mode = IF(@rowproof_here, @@sql_mode, 'rowproof: this script was made for another server')".into(),
-        );
+        prologue.extend(stop_unless(&target.test, "this script was made for another server"));
         if unlogged {
             let are_set: Vec<String> = target.local.iter().map(|setting| setting.replace("SET ", "@@")).collect();
             prologue.extend(
@@ -68,12 +69,48 @@ impl Dialect for MySqlDialect {
         script_target(id, false)
     }
 
+    fn expiry(&self, deadline: Timestamp) -> Frame {
+        let is_in_time = format!("UNIX_TIMESTAMP() <= {}", deadline.as_second());
+        let prologue = stop_unless(&is_in_time, "this script has expired. Run rowproof repair again");
+        Frame { prologue, ..Frame::default() }
+    }
+
     fn statements(&self, view: &View, steps: &[Step]) -> Vec<String> {
         let codecs = Codec::all(view);
-        let statements = |(at, step): (usize, &Step)| {
-            let replaces = steps[..at].last().is_some_and(|last| last.is_replaced_by(step));
-            Mending::new(view, &codecs, step.diff()).statements(step, replaces)
-        };
-        steps.iter().enumerate().flat_map(statements).collect()
+        let statements = steps.iter().flat_map(|step| Mending::new(view, &codecs, step.diff()).statements(step));
+        if view.table.lacks_snapshots { statements.map(uncuttable).collect() } else { statements.collect() }
     }
+
+    fn require_rows(&self, view: &View, inserted: &[RowDiff], is_first: bool) -> Vec<String> {
+        let codecs = Codec::all(view);
+        let mut tests = vec![if is_first { "TRUE" } else { ALL_INSERTED }.to_owned()];
+        tests.extend(inserted.iter().map(|diff| Mending::new(view, &codecs, diff).is_inserted()));
+        // The result is false unless the statement in the middle succeeds.
+        vec![
+            "SET @rowproof_found = FALSE".into(),
+            format!("SET @rowproof_found = {}", tests.join(" AND ")),
+            format!("SET {ALL_INSERTED} = @rowproof_found"),
+        ]
+    }
+
+    fn avoids_rewrite(&self, view: &View, kind: DiffKind) -> bool {
+        statements::avoids_rewrite(view, kind)
+    }
+
+    fn storage(&self, view: &View) -> Box<dyn Storage> {
+        Box::new(MySqlStorage::of(view))
+    }
+}
+
+/// Statements that fail with error 1231 and the text `why`, unless the condition holds.
+fn stop_unless(condition: &str, why: &str) -> Vec<String> {
+    let mut statements = vec![format!("SET @rowproof_here = {condition}")];
+    statements.extend(read_only_unless("@rowproof_here"));
+    statements.push(format!("SET sql_mode = IF(@rowproof_here, @@sql_mode, 'rowproof: {why}')"));
+    statements
+}
+
+/// For a client that goes on after an error, as with --force.
+fn read_only_unless(condition: &str) -> [String; 3] {
+    choice(condition, "DO 0", "SET SESSION TRANSACTION READ ONLY")
 }

@@ -5,29 +5,35 @@
 //! the statements come after the write whose values they hold and before the next.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use proto::{Column, DiffKind, ErrorKind, IndexPart, Key, Plan, Result, RowDiff, Step, Table, View};
+use proto::{Column, DiffKind, ErrorKind, IndexPart, Key, Plan, Result, Row, RowDiff, Step, Table, Value, View};
 
+use super::reach::{self, INSTEAD, Reached, refusal};
 use super::statements::{Mending, SETTINGS};
 use super::writer::{GIVE_WAY, rows};
-use crate::Relay;
+use crate::mysql::channel::Channel;
 use crate::mysql::column::{Base, Codec};
 use crate::mysql::pool::Session;
 use crate::mysql::quote::{ident, list};
 use crate::mysql::server::Server;
-use crate::mysql::topology::{self, Topology};
+use crate::mysql::topology::Topology;
 use crate::sql::After;
-
-const INSTEAD: &str = "Leave out --via source";
+use crate::{CatalogRequest, Database, Relay};
 
 pub struct StatementRelay {
-    pub source: Arc<Server>,
-    pub target: Arc<Server>,
+    source: Arc<Server>,
+    target: Arc<Server>,
+    /// Every server that gets the repair, once `preflight` has found them.
+    reached: OnceLock<Vec<Reached>>,
 }
 
 impl StatementRelay {
+    pub fn new(source: &Arc<Server>, target: &Arc<Server>) -> Self {
+        Self { source: source.clone(), target: target.clone(), reached: OnceLock::new() }
+    }
+
     async fn session(&self) -> Result<Session> {
         let mut session = self.source.logged.session().await?;
         session.after = After::Close;
@@ -42,92 +48,68 @@ impl StatementRelay {
         }
     }
 
-    async fn takes_statements(&self) -> Result<bool> {
-        if self.target.is_mariadb() || self.target.version() < (8, 0) {
-            return Ok(true);
-        }
-        let table = "performance_schema.replication_applier_configuration";
-        let Some(channels) = self.target.reads.session().await?.try_records(&format!("SELECT * FROM {table}")).await?
-        else {
-            return Err(self.target.lacks("SELECT", table).await);
+    /// Why one of the replicas could not take a repair of these rows, if one could not.
+    async fn why_unsafe(&self, plan: &Plan, keys: &[Key]) -> Result<Option<String>> {
+        let Some(reached) = self.reached.get() else {
+            return Ok(Some("the replicas have not been looked at".into()));
         };
-        Ok(channels.iter().all(|channel| {
-            channel.text("REQUIRE_ROW_FORMAT") != "YES" && channel.text("PRIVILEGE_CHECKS_USER").is_empty()
-        }))
+        if let Some(why) = why_unsendable(plan) {
+            return Ok(Some(why.into()));
+        }
+        let source = &plan.source.table;
+        for Reached { server, upstream } in reached {
+            let name = server.connector.address.endpoint();
+            let is_database = |database: &str| database == source.name.database;
+            let request = CatalogRequest { wants_database: &is_database, only: Some(&source.name), structure: false };
+            let Some(table) = server.catalog(request).await?.tables.into_iter().find(|table| table.query.is_none())
+            else {
+                return Ok(Some(format!("{name} lacks it")));
+            };
+            if let Some(why) = why_unlike(source, &table, &name) {
+                return Ok(Some(why));
+            }
+            // A row event stops a replica that has the row already, or that lacks it.
+            if let Some(upstream) = upstream
+                && rows_on(server, plan, keys).await? != rows_on(upstream, plan, keys).await?
+            {
+                return Ok(Some(format!(
+                    "{name} would get the rows that {} changes, and would stop, as it does not have the same damage",
+                    upstream.connector.address.endpoint()
+                )));
+            }
+        }
+        Ok(None)
     }
 }
 
 #[async_trait]
 impl Relay for StatementRelay {
-    async fn preflight(&self) -> Result<Vec<String>> {
-        let (source, target) = (&self.source, &self.target);
-        let (of_source, of_target) = tokio::try_join!(Topology::read(source), Topology::read(target))?;
-        let role = of_source.role(source).await?;
-        let is_ring = |channel: &crate::mysql::channel::Channel| channel.names(target);
-        let refusal = match (&of_source.group, &of_target.group) {
-            (Some(group), _) | (_, Some(group)) => format!("{group} takes no write that is logged as a statement"),
-            _ if role.is_passive => "the source is read-only".into(),
-            _ if role.upstreams.is_none() || !of_source.known_channels().iter().all(is_ring) => {
-                "the source may itself be a replica, where a write is an errant transaction. Check against its primary"
-                    .into()
-            }
-            _ if !self.takes_statements().await? => {
-                "the target's applier has REQUIRE_ROW_FORMAT or a PRIVILEGE_CHECKS_USER, and may stop".into()
-            }
-            _ => String::new(),
-        };
-        if !refusal.is_empty() {
-            return Err(ErrorKind::Setup.because(format!("--via source cannot be used: {refusal}. {INSTEAD}")));
+    async fn preflight(&self, may_search: bool) -> Result<()> {
+        let of_source = Topology::read(&self.source).await?;
+        let role = of_source.role(&self.source).await?;
+        let is_ring = |channel: &Channel| channel.names(&self.target);
+        if let Some(group) = &of_source.group {
+            return Err(refusal(&format!("{group} takes no write that is logged as a statement")));
         }
-        self.session().await?;
-        let warnings = [
-            (
-                of_target.relays && topology::count_replicas(target).await? != Some(0),
-                "the target passes the repair on as the rows that it changed. A replica behind it is mended if it has the \
-                 same damage, and stops if it already has a row that the target lacked, or lacks one that was extra there",
-            ),
-            (
-                topology::count_replicas(source).await?.is_none_or(|replicas| replicas > 1),
-                "the source's other replicas get the statements too, and were not looked at. One stops if it lacks a column \
-                 of a repaired table, or takes only rows",
-            ),
-        ];
-        Ok(warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| warning.into()).collect())
+        if role.is_passive {
+            return Err(refusal("the source is read-only"));
+        }
+        if role.upstreams.is_none() || !of_source.known_channels().iter().all(is_ring) {
+            return Err(refusal(
+                "the source may itself be a replica, where a write is an errant transaction. Check against its primary",
+            ));
+        }
+        let reached = reach::find_all(&self.source, &self.target, may_search).await?;
+        self.reached.get_or_init(|| reached);
+        self.session().await.map(drop)
     }
 
-    fn admit(&self, plan: &Plan) -> Result<()> {
-        let (source, target) = (&plan.source.table, &plan.target.table);
-        let columns = |view: &View| -> Vec<_> {
-            view.table
-                .columns
-                .iter()
-                .map(|column| (column.name.to_lowercase(), column.generated, kind(column)))
-                .collect()
-        };
-        let names =
-            |view: &View| -> Vec<_> { (0..view.fields.len()).map(|at| view.column(at).name.to_lowercase()).collect() };
-        let is_key = |index: &proto::Index| {
-            index.unique && index.parts.len() == plan.source.key_len && Some(&index.name) == plan.source.index.as_ref()
-        };
-        let why = if source.name != target.name || names(&plan.source) != names(&plan.target) {
-            "it, or one of its columns, has another name on the target".into()
-        } else if !columns(&plan.source).iter().all(|column| columns(&plan.target).contains(column)) {
-            "one of its columns is lacking on the target, generated there, or of another type".into()
-        } else if !uniques(target).is_subset(&uniques(source)) {
-            "the target has a unique index that the source lacks".into()
-        } else if !source.indexes.iter().any(is_key) || source.lacks_snapshots {
-            "its rows cannot be locked one by one, which takes InnoDB and a unique key".into()
-        } else if source.unlogged {
-            "the source's binlog does not have all its changes".into()
-        } else if source.hides_triggers || target.hides_triggers {
-            "a statement fires the replicas' triggers, and without the TRIGGER privilege an account sees none".into()
-        } else if let Some(trigger) = source.triggers.iter().chain(&target.triggers).next() {
-            format!("a statement would fire the trigger {trigger} on the replicas")
-        } else {
-            return Ok(());
-        };
-        Err(ErrorKind::Query
-            .because(format!("{} cannot be repaired through the source: {why}. {INSTEAD}", source.name)))
+    async fn admit(&self, plan: &Plan, keys: &[Key]) -> Result<()> {
+        match self.why_unsafe(plan, keys).await? {
+            Some(why) => Err(ErrorKind::Query
+                .because(format!("{} cannot be repaired through the source: {why}. {INSTEAD}", plan.name()))),
+            None => Ok(()),
+        }
     }
 
     async fn send(&self, plan: &Plan, steps: &[Step]) -> Result<bool> {
@@ -145,6 +127,11 @@ impl Relay for StatementRelay {
             if row.is_some() != step.diff().source.is_some() {
                 return Ok(false);
             }
+            let is_unwritable = |value: &Value| matches!(value, Value::TypedJson(json) if json.literal.is_none());
+            if row.is_some_and(|row| row.values.iter().any(is_unwritable)) {
+                let why = "a document has a member of a type that no statement can write. Copy the row by hand";
+                return Err(ErrorKind::Query.because(why));
+            }
             let now = RowDiff::new(key.clone(), row.map(|row| row.values.clone()), None);
             let Some(statement) = statement(view, &whole, now, step.writes_as()) else { continue };
             if session.run(&statement).await? > 0 {
@@ -154,6 +141,53 @@ impl Relay for StatementRelay {
         }
         session.run("COMMIT").await.map(|_| true)
     }
+}
+
+/// Why no replica at all could be sent statements for the table, if that is so.
+fn why_unsendable(plan: &Plan) -> Option<&'static str> {
+    let source = &plan.source.table;
+    let names =
+        |view: &View| -> Vec<String> { (0..view.fields.len()).map(|at| view.column(at).name.to_lowercase()).collect() };
+    let is_key = |index: &proto::Index| {
+        index.unique && index.parts.len() == plan.source.key_len && Some(&index.name) == plan.source.index.as_ref()
+    };
+    if source.name != plan.target.table.name || names(&plan.source) != names(&plan.target) {
+        Some("it, or one of its columns, has another name on the target")
+    } else if !source.indexes.iter().any(is_key) || source.lacks_snapshots {
+        Some("its rows cannot be locked one by one, which takes InnoDB and a unique key")
+    } else if source.unlogged {
+        Some("the source's binlog does not have all its changes")
+    } else {
+        None
+    }
+}
+
+/// Why a statement that is made for the source's table could harm that of the replica `name`, if it could.
+fn why_unlike(source: &Table, replica: &Table, name: &str) -> Option<String> {
+    let columns = |table: &Table| -> Vec<_> {
+        table.columns.iter().map(|column| (column.name.to_lowercase(), column.generated, kind(column))).collect()
+    };
+    if !columns(source).iter().all(|column| columns(replica).contains(column)) {
+        Some(format!("one of its columns is lacking on {name}, generated there, or of another type"))
+    } else if !uniques(replica).is_subset(&uniques(source)) {
+        Some(format!("{name} has a unique index that the source lacks"))
+    } else if uniques(replica).len() < uniques(source).len() || replica.lacks_snapshots {
+        Some(format!("on {name} it lacks a unique index of the source's, or is not InnoDB"))
+    } else if source.hides_triggers || replica.hides_triggers {
+        Some("a statement fires the replicas' triggers, and without the TRIGGER privilege an account sees none".into())
+    } else {
+        let trigger = source.triggers.iter().chain(&replica.triggers).next()?;
+        Some(format!("a statement would fire the trigger {trigger} on the replicas"))
+    }
+}
+
+/// The rows that have these keys on a replica whose table is like the source's, in order.
+async fn rows_on(replica: &Server, plan: &Plan, keys: &[Key]) -> Result<Vec<Vec<Value>>> {
+    let view = View { index: None, filter: None, ..View::clone(&plan.source) };
+    let found: Vec<Row> = replica.snapshot().await?.rows(&view, keys, None).await?;
+    let mut values: Vec<Vec<Value>> = found.into_iter().map(|row| row.values).collect();
+    values.sort();
+    Ok(values)
 }
 
 /// A statement with IGNORE would cut a value to fit another.

@@ -1,6 +1,6 @@
 //! The statements that mend one row, each only if the row still holds what was seen.
 
-use proto::{DiffKind, Effect, Key, Kind, RowDiff, Step, Value, View};
+use proto::{Dependency, DiffKind, Effect, Key, Kind, RowDiff, Step, Value, View};
 
 use crate::mysql::column::{Base, Codec};
 use crate::mysql::quote::{self, ident, list, stored};
@@ -17,6 +17,12 @@ const LENIENT: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES
 /// It is -1 after an error.
 const NOTE_INSERT: &str = "SET @rowproof_new = ROW_COUNT()";
 
+/// It is true if the table has all the rows that the script was to insert.
+pub const ALL_INSERTED: &str = "@rowproof_inserted";
+
+/// The server runs what is inside such a comment, and refuses the statement if the comment does not end.
+const OPENING: &str = "/*! ";
+
 pub const SETTINGS: [&str; 5] = [
     "SET NAMES utf8mb4",
     "SET time_zone = '+00:00'",
@@ -32,9 +38,31 @@ pub fn choice(test: &str, then: &str, otherwise: &str) -> [String; 3] {
     [guard, "PREPARE rowproof_guard FROM @rowproof_guard".into(), "EXECUTE rowproof_guard".into()]
 }
 
+pub fn is_write(statement: &str) -> bool {
+    ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| statement.trim_start_matches(OPENING).starts_with(verb))
+}
+
+/// A client runs the last statement of a script even if the script was cut inside it, as before its WHERE. Where no
+/// transaction would take that back, a write is enclosed so that no part of it is a statement.
+pub fn uncuttable(statement: String) -> String {
+    if is_write(&statement) { format!("{OPENING}{statement} */") } else { statement }
+}
+
 /// For a client that goes on after an error, and would commit a delete without its insert.
 fn roll_back_if(is_lost: &str) -> Vec<String> {
     choice(is_lost, "ROLLBACK AND CHAIN", "DO 0").into()
+}
+
+/// Whether a trigger rewrites the row on the write that repairs this `kind`, and the statements get round it. An
+/// inserted row is corrected by an update, and an updated row is taken out and put back.
+pub fn avoids_rewrite(view: &View, kind: DiffKind) -> bool {
+    let table = &view.table;
+    let is_detour_free = match kind {
+        DiffKind::Missing => !view.keyless && table.effect_of(&[DiffKind::Changed]) == Effect::None,
+        DiffKind::Changed => table.effect_of(&[DiffKind::Missing, DiffKind::Extra]) == Effect::None,
+        DiffKind::Extra => false,
+    };
+    table.effect_of(&[kind]) == Effect::Rewrites && is_detour_free && !table.lacks_snapshots
 }
 
 pub struct Mending<'a> {
@@ -49,31 +77,24 @@ impl<'a> Mending<'a> {
         Self { view, codecs, table: quote::table(&view.table.name), diff }
     }
 
-    /// With `replaces`, the row that was deleted just before may be this one under another spelling of its key.
-    pub fn statements(&self, step: &Step, replaces: bool) -> Vec<String> {
-        let table = &self.view.table;
-        // A trigger that rewrites updates does not see a row that is taken out and put back.
-        let reinserts = table.effect_of(&[DiffKind::Changed]) == Effect::Rewrites
-            && table.effect_of(&[DiffKind::Missing, DiffKind::Extra]) == Effect::None
-            && !table.lacks_snapshots;
+    pub fn statements(&self, step: &Step) -> Vec<String> {
+        let reinserts = avoids_rewrite(self.view, DiffKind::Changed);
         let statements = match (step, self.diff.kind()) {
             (Step::Lift(_, slot), _) => self.lift(&slot.to_string()),
-            (Step::Restore(_, slot), _) => {
-                let slot = slot.to_string();
-                [self.restore(&slot), roll_back_if(&self.is_out(&slot))].concat()
-            }
-            (Step::Mend(_), DiffKind::Missing) => self.insert(replaces),
+            (Step::Restore(_, slot), _) => self.restore(&slot.to_string()),
+            (Step::Mend(_), DiffKind::Missing) => self.insert(),
             (Step::Mend(_), DiffKind::Extra) => return self.delete(),
             (Step::Mend(_), DiffKind::Changed) => match self.update() {
                 Some(_) if reinserts => [self.lift("own"), self.restore("own")].concat(),
                 update => update.into_iter().collect(),
             },
         };
-        let is_error = |(codec, value): (&Codec, &Value)| match (&codec.base, value) {
+        let is_error = |(codec, (_, value)): (&Codec, (usize, &Value))| match (&codec.base, value) {
             (Base::Enum(labels), Value::Text(label)) => label.is_empty() && !labels.contains(label),
+            (Base::Enum(_), Value::Int(index)) => *index == 0,
             _ => false,
         };
-        match self.codecs.iter().zip(self.diff.source.iter().flatten()).any(is_error) && !statements.is_empty() {
+        match self.codecs.iter().zip(self.diff.values_to_write()).any(is_error) && !statements.is_empty() {
             true => [vec![LENIENT.into()], statements, vec![STRICT.into()]].concat(),
             false => statements,
         }
@@ -81,10 +102,7 @@ impl<'a> Mending<'a> {
 
     /// To follow an INSERT, where a trigger may have rewritten the row and none sees an UPDATE.
     fn correction(&self, names: &[String], values: &[String]) -> Vec<String> {
-        let table = &self.view.table;
-        if table.effect_of(&[DiffKind::Missing]) != Effect::Rewrites
-            || table.effect_of(&[DiffKind::Changed]) != Effect::None
-        {
+        if !avoids_rewrite(self.view, DiffKind::Missing) {
             return Vec::new();
         }
         let sets = list(names.iter().zip(values).map(|(name, value)| format!("{name} = {value}")));
@@ -96,8 +114,8 @@ impl<'a> Mending<'a> {
 
     /// The source's value for each of these fields that can be written.
     pub fn wanted(&self, is_wanted: impl Fn(usize) -> bool) -> impl Iterator<Item = (usize, &Codec, String)> {
-        let values = self.codecs.iter().zip(self.diff.source.iter().flatten()).enumerate();
-        values.filter(move |(at, (codec, _))| is_wanted(*at) && !codec.column.generated).map(|(at, (codec, value))| {
+        let values = self.codecs.iter().zip(self.diff.values_to_write());
+        values.filter(move |(codec, (at, _))| is_wanted(*at) && !codec.column.generated).map(|(codec, (at, value))| {
             match value {
                 Value::Digest(_) if codec.column.charset.is_some() => {
                     (at, codec, format!("CONVERT({} USING utf8mb4)", large::variable(at)))
@@ -144,6 +162,10 @@ impl<'a> Mending<'a> {
                     )
                 }
                 Value::Json(json) => exact(quote::text(json.text())),
+                Value::TypedJson(json) => exact(quote::text(&json.text)),
+                Value::Text(_) if codec.is_read_by_index() => {
+                    format!("CHAR_LENGTH({0}) = 0 AND {0} + 0 > 0", codec.name)
+                }
                 Value::Text(text) if codec.column.charset.is_some() => exact(quote::text(text)),
                 _ if keyed && at < self.view.key_len => return None,
                 _ => format!("{} = {}", codec.name, stored(codec, value)),
@@ -162,27 +184,39 @@ impl<'a> Mending<'a> {
         format!("SELECT COUNT(*) = {} INTO @rowproof_seen FROM {table} WHERE {copy}", self.diff.held)
     }
 
-    fn insert(&self, replaces: bool) -> Vec<String> {
+    fn insert(&self) -> Vec<String> {
         let table = &self.table;
         let (names, values): (Vec<_>, Vec<_>) =
             self.wanted(|_| true).map(|(_, codec, value)| (codec.name.clone(), value)).unzip();
         let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE", names.join(", "), values.join(", "));
-        if !self.view.keyless {
-            let insert = format!("{insert} {}{}", self.is_absent(), self.and_is_staged());
-            let mut rest = self.correction(&names, &values);
-            if replaces {
-                rest.extend(rest.is_empty().then(|| NOTE_INSERT.into()));
-                // A row that went in under a rounded or rewritten key is absent too, and not lost.
-                rest.extend(roll_back_if(&format!("@rowproof_new < 1 AND {}", self.is_absent())));
-            }
-            return [vec![insert], rest].concat();
+        let mut statements = Vec::new();
+        if self.view.keyless {
+            statements.push(self.count_copies());
+            statements.extend(std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize));
+        } else {
+            statements.push(format!("{insert} {}{}", self.is_absent(), self.and_is_staged()));
+            statements.extend(self.correction(&names, &values));
         }
-        let copies = std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize);
-        std::iter::once(self.count_copies()).chain(copies).collect()
+        if self.diff.dependency == Dependency::SameTransaction {
+            statements.extend(roll_back_if(&format!("NOT {}", self.is_inserted())));
+        }
+        statements
+    }
+
+    /// A condition that holds once the missing row is there.
+    pub fn is_inserted(&self) -> String {
+        if self.view.keyless {
+            let copy = self.holds(&self.diff.key.0);
+            return format!("((SELECT COUNT(*) FROM {} WHERE {copy}) > {})", self.table, self.diff.held);
+        }
+        format!("EXISTS (SELECT 1 FROM {} WHERE {})", self.table, self.has_key())
     }
 
     fn delete(&self) -> Vec<String> {
-        let delete = format!("DELETE FROM {} WHERE {}", self.table, self.seen());
+        let mut delete = format!("DELETE FROM {} WHERE {}", self.table, self.seen());
+        if self.diff.dependency == Dependency::AfterInserts {
+            delete += &format!(" AND {ALL_INSERTED}");
+        }
         if !self.view.keyless && self.diff.held == self.diff.copies {
             return vec![format!("{delete} LIMIT {}", self.diff.copies)];
         }
@@ -222,6 +256,12 @@ impl<'a> Mending<'a> {
 
     fn lift(&self, slot: &str) -> Vec<String> {
         let (names, variables): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
+        // An ENUM is kept by its index, as its error value prints like an empty label.
+        let columns = self.view.table.columns.iter().filter(|column| !column.generated);
+        let names = names.into_iter().zip(columns).map(|(name, column)| match Base::parse(&column.declared) {
+            Some(Base::Enum(_)) => format!("CAST({name} AS UNSIGNED)"),
+            _ => name,
+        });
         let (table, seen, lifted) = (&self.table, self.seen(), format!("@rowproof_{slot}"));
         vec![
             format!("SET {lifted} = 0"),
@@ -242,23 +282,24 @@ impl<'a> Mending<'a> {
         format!("@rowproof_{slot} AND {}", self.is_absent())
     }
 
-    /// The second statement acts only where a client has gone on after the first was refused.
     fn restore(&self, slot: &str) -> Vec<String> {
-        let (names, old): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
-        let changed: Vec<usize> = self.diff.changed_fields().map(|(at, ..)| at).collect();
-        let mut new = old.clone();
-        for (_, codec, value) in self.wanted(|at| changed.contains(&at)) {
-            names.iter().position(|name| *name == codec.name).into_iter().for_each(|at| new[at].clone_from(&value));
+        let (names, mut values): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
+        // A variable keeps a document as text, so a document is written anew even if it does not differ.
+        let is_written =
+            |at: usize| self.diff.lacks(at) || (self.codecs[at].base == Base::Json && !self.diff.moving.contains(&at));
+        for (_, codec, value) in self.wanted(is_written) {
+            if let Some(at) = names.iter().position(|name| *name == codec.name) {
+                values[at] = value;
+            }
         }
-        let table = &self.table;
         let is_out = self.is_out(slot);
-        let insert = |values: &[String], staged: &str| {
-            vec![format!(
-                "INSERT INTO {table} ({}) SELECT {} FROM DUAL WHERE {is_out}{staged}",
-                names.join(", "),
-                values.join(", ")
-            )]
-        };
-        [insert(&new, &self.and_is_staged()), self.correction(&names, &new), insert(&old, "")].concat()
+        let insert = format!(
+            "INSERT INTO {} ({}) SELECT {} FROM DUAL WHERE {is_out}{}",
+            self.table,
+            names.join(", "),
+            values.join(", "),
+            self.and_is_staged()
+        );
+        [vec![insert], self.correction(&names, &values), roll_back_if(&is_out)].concat()
     }
 }

@@ -3,11 +3,11 @@
 use async_trait::async_trait;
 use proto::{Key, Result, Row, View};
 
-use super::statements::{NO_GAP_LOCKS, SETTINGS};
-use crate::mysql::large;
+use super::statements::{NO_GAP_LOCKS, SETTINGS, is_write};
 use crate::mysql::pool::Session;
 use crate::mysql::query::among;
 use crate::mysql::snapshot::{by_keys, put};
+use crate::mysql::{large, typed_json};
 use crate::sql::{Limit, batches};
 use crate::{Abridger, Writer};
 
@@ -63,6 +63,7 @@ pub async fn rows(
         session.stream(&sql, Limit::Silence, &mut |row| put(&parcel, row.unwrap_raw())).await?;
         parcel.seal()?;
     }
+    typed_json::read_types(session, view, &mut rows).await?;
     Ok(rows)
 }
 
@@ -71,7 +72,7 @@ impl Writer for MySqlWriter {
     async fn run(&mut self, statements: &[String]) -> Result<u64> {
         let mut changed = 0;
         for statement in statements {
-            let is_write = ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| statement.starts_with(verb));
+            let is_write = is_write(statement);
             self.writes += u64::from(is_write);
             let rows = self.session.run(statement).await?;
             changed += if is_write { rows } else { 0 };

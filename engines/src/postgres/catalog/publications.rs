@@ -44,11 +44,57 @@ impl Reader<'_> {
                 }
             }
         }
+        if let Some(from_target) = self.server.skipped_origins() {
+            self.passed_on(tables, from_target).await?;
+        }
+        Ok(())
+    }
+
+    /// On a source whose target takes no change that has an origin. `from_target` are its subscriptions to the target.
+    async fn passed_on(&mut self, tables: &mut Tables, from_target: &[String]) -> Result<()> {
+        let feeds = self.subscriptions_by_table(tables).await?;
+        // The origin of a subscription is named after its OID. Any other may write any table.
+        let sql = "SELECT roname FROM pg_replication_origin WHERE roname !~ '^pg_[0-9]+(_[0-9]+)?$'";
+        let other_origin = self.rows::<1>(sql).await?.pop().map(|[name]| format!("the origin {name}"));
+        for (oid, Entry { table, .. }) in tables {
+            let subscription = feeds.get(oid).and_then(|names| names.iter().find(|name| !from_target.contains(name)));
+            if let Some(feeder) = subscription.map(|name| format!("subscription {name}")).or(other_origin.clone()) {
+                table.withheld.add(Withheld::bypassed(&format!(
+                    "the source gets changes to it from {feeder}, which origin = none keeps from the target, so the \
+                     target's position says nothing of them. Compare the rows by hand once all nodes are at rest"
+                )));
+            }
+        }
         Ok(())
     }
 
     /// On the target. `ours` are its subscriptions to the source.
     async fn subscribed(&mut self, tables: &mut Tables, ours: &[String]) -> Result<()> {
+        let feeds = self.subscriptions_by_table(tables).await?;
+        for (oid, Entry { table, .. }) in tables {
+            let names = feeds.get(oid).map_or(&[][..], Vec::as_slice);
+            let other = names.iter().find(|name| !ours.contains(name));
+            table.withheld = match other {
+                None if ours.is_empty() || !names.is_empty() => Withheld::default(),
+                None => Withheld::all(
+                    "no subscription carries it, and its first copy would run into them. Refresh the publication",
+                ),
+                Some(other) if ours.is_empty() => Withheld::foreign(&format!(
+                    "subscription {other} feeds it, and is not to the source. Give its publisher as --source"
+                )),
+                Some(other) if names.iter().any(|name| ours.contains(name)) => Withheld::shared(&format!(
+                    "subscription {other} feeds it too, so a row may be that publisher's. Compare those rows by hand"
+                )),
+                Some(other) => Withheld::all(&format!(
+                    "only subscription {other} feeds it, and is not to the source. Give its publisher as --source"
+                )),
+            };
+        }
+        Ok(())
+    }
+
+    /// The names of the server's subscriptions that write each table, by its OID.
+    async fn subscriptions_by_table(&mut self, tables: &Tables) -> Result<HashMap<String, Vec<String>>> {
         let sql = format!(
             "SELECT {}, w.subname FROM pg_subscription_rel r JOIN pg_stat_subscription w ON w.subid = r.srsubid",
             self.family("r.srrelid")
@@ -61,19 +107,7 @@ impl Reader<'_> {
                 .push(name.clone());
             feeds.entry(oid).or_default().push(name);
         }
-        for (oid, Entry { table, .. }) in tables {
-            table.withheld = match feeds.get(oid).map(|names| names.iter().find(|name| !ours.contains(name))) {
-                None => Withheld::all(
-                    "no subscription carries it, and its first copy would run into them. Refresh the publication",
-                ),
-                Some(None) => Withheld::default(),
-                Some(Some(other)) => Withheld {
-                    kinds: vec![DiffKind::Extra],
-                    ..Withheld::all(&format!("subscription {other} feeds it too"))
-                },
-            };
-        }
-        Ok(())
+        Ok(feeds)
     }
 
     /// An expression for a table's OID and those of its partitions, each in a row of its own.
@@ -86,13 +120,14 @@ impl Reader<'_> {
 
     async fn published(&mut self, names: &[String]) -> Result<Shares> {
         let sql = format!(
-            "SELECT {}, {}, {}, p.pubinsert, p.pubdelete, p.pubupdate \
+            "SELECT {}, {}, {}, p.pubinsert, p.pubdelete, p.pubupdate, {} \
              FROM pg_publication p JOIN pg_publication_tables t ON t.pubname = p.pubname \
              JOIN pg_namespace n ON n.nspname = t.schemaname JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename \
              WHERE p.pubname IN ({})",
             self.family("c.oid"),
             self.since(15, "t.rowfilter"),
             self.since(15, "array_to_json(t.attnames)"),
+            self.since(11, "p.pubtruncate"),
             literals(names)
         );
         self.shares(&sql).await
@@ -101,7 +136,7 @@ impl Reader<'_> {
     async fn sets(&mut self, names: &[String]) -> Result<Shares> {
         let sql = format!(
             "SELECT t.set_reloid::oid, pg_get_expr(t.set_row_filter, t.set_reloid), array_to_json(t.set_att_list), \
-               s.replicate_insert, s.replicate_delete, s.replicate_update \
+               s.replicate_insert, s.replicate_delete, s.replicate_update, s.replicate_truncate \
              FROM pglogical.replication_set s JOIN pglogical.replication_set_table t USING (set_id) WHERE s.set_name IN ({})",
             literals(names)
         );
@@ -113,10 +148,19 @@ impl Reader<'_> {
 
     async fn shares(&mut self, sql: &str) -> Result<Shares> {
         let mut shares = Shares::new();
-        for [oid, filter, columns, inserts, deletes, updates] in self.rows(sql).await? {
-            let kinds =
-                DiffKind::ALL.into_iter().zip([inserts, deletes, updates]).filter(|(_, is_sent)| is_true(is_sent));
-            let (columns, kinds) = (serde_json::from_str(&columns).ok(), kinds.map(|(kind, _)| kind).collect());
+        for [oid, filter, columns, inserts, deletes, updates, truncates] in self.rows(sql).await? {
+            let mut kinds = Vec::new();
+            if is_true(&inserts) {
+                kinds.push(DiffKind::Missing);
+            }
+            // A row also leaves the source by a TRUNCATE, and by an update of its key.
+            if [&deletes, &truncates, &updates].into_iter().all(|is_sent| is_true(is_sent)) {
+                kinds.push(DiffKind::Extra);
+            }
+            if is_true(&updates) {
+                kinds.push(DiffKind::Changed);
+            }
+            let columns = serde_json::from_str(&columns).ok();
             shares.entry(oid).or_default().push(Share { filter, columns, kinds });
         }
         Ok(shares)
@@ -161,10 +205,12 @@ fn united(shares: &[Share], columns: Vec<&String>) -> Withheld {
         };
         shares.iter().all(covers)
     };
+    let kinds: Vec<DiffKind> = DiffKind::ALL.into_iter().filter(|kind| !is_always_sent(kind)).collect();
+    let why = "its publication leaves out some of insert, update, delete and truncate, so the target may differ on \
+               purpose. If it should not, publish all four";
     Withheld {
         filter: shares.iter().all(|share| !share.filter.is_empty()).then(|| filters.join(" OR ")),
         columns: columns.into_iter().filter(|name| !is_sent(name)).cloned().collect(),
-        kinds: DiffKind::ALL.into_iter().filter(|kind| !is_always_sent(kind)).collect(),
-        why: "such writes are not published for all its rows".into(),
+        ..Withheld::of(&kinds, if kinds.is_empty() { "" } else { why })
     }
 }

@@ -152,6 +152,7 @@ impl Reader<'_> {
                     name: name.clone(),
                     fired_by,
                     effect,
+                    calls_function: sql::calls_function(&body),
                     remedy: remedy(table, "TRIGGER", &name),
                 });
             }
@@ -165,7 +166,8 @@ impl Reader<'_> {
             let fired_by = RULE_EVENTS.into_iter().find(|(code, _)| *code == event);
             let (Some(Entry { table, .. }), Some((_, fired_by))) = (tables.get_mut(&oid), fired_by) else { continue };
             let remedy = remedy(table, "RULE", &name);
-            table.effects.push(Trigger { name: format!("{name} (a rule)"), fired_by, effect: Effect::Writes, remedy });
+            let name = format!("{name} (a rule)");
+            table.effects.push(Trigger { name, fired_by, effect: Effect::Writes, calls_function: false, remedy });
         }
         Ok(())
     }
