@@ -182,7 +182,7 @@ impl Member {
         let own = match &link.ledger {
             Ok(ledger)
                 if settings.method == Method::Builtin
-                    || (settings.method == Method::Auto && ledger.exists().await?) =>
+                    || (settings.method == Method::BuiltinIfPossible && ledger.exists().await?) =>
             {
                 ledger.prepare().await
             }

@@ -42,7 +42,7 @@ pub use outcome::{Context, Observer, TableResult};
 pub use passes::{Begun, Host, check};
 pub use past::{Anchor, Baseline, Known};
 pub use preflight::{Decision, Listening, OwnPosition, Preflight, Start};
-pub use reader::{Limits, Pause, Schedule, Spool};
+pub use reader::{Limits, MaxLoad, Pause, Schedule, Spool};
 pub use recording::{await_run, record_run};
 pub use session::Session;
 pub use settings::{FenceChoice, Method, Scope, Settings};

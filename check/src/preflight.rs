@@ -169,13 +169,15 @@ impl Preflight {
             Method::Auto if has_slots => independent("--method builtin reads the WAL through a temporary slot".into()),
             Method::Builtin => Decision::builtin(self.builtin().await?, "as asked"),
             Method::Independent => independent("as asked".into()),
-            // Other replicas cannot be seen from here, so only the user can vouch for a first write.
-            Method::Auto if !exists().await? => independent(match &self.link.ledger {
-                Ok(_) => "the checksum tables do not exist; --method builtin creates them".into(),
+            Method::Auto => independent(match &self.link.ledger {
+                Ok(_) => "only --method builtin writes the checksum tables, which go to every replica".into(),
                 Err(why) => why.to_string(),
             }),
-            Method::Auto => match self.builtin().await {
-                Ok(ledger) => Decision::builtin(ledger, "the checksum tables exist and are safe to use"),
+            Method::BuiltinIfPossible if !exists().await? => {
+                independent("the checksum tables have been removed".into())
+            }
+            Method::BuiltinIfPossible => match self.builtin().await {
+                Ok(ledger) => Decision::builtin(ledger, "as asked"),
                 Err(error) if error.kind == ErrorKind::Setup => independent(format!("builtin is ruled out: {error}")),
                 Err(error) => return Err(error),
             },

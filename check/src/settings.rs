@@ -8,8 +8,12 @@ use reader::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
+    /// Writes nothing. A write to the source reaches every replica, and no server lists the replicas that are
+    /// disconnected, so nothing can prove that all of them would take it.
     Auto,
     Builtin,
+    /// A run that began as `Builtin` has connected again. It stays so unless that has been ruled out meanwhile.
+    BuiltinIfPossible,
     Independent,
 }
 
@@ -143,7 +147,7 @@ impl Settings {
     pub(crate) fn allow_for_changes(&mut self) {
         self.names_must_match = false;
         if self.method == Method::Builtin {
-            self.method = Method::Auto;
+            self.method = Method::BuiltinIfPossible;
         }
         if self.fence == FenceChoice::Row {
             self.fence = FenceChoice::Auto;

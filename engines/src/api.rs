@@ -82,6 +82,14 @@ pub trait Database: Send + Sync {
     /// A figure that `--max-load` can name. With `is_for_rate`, only its rise counts.
     async fn load(&self, name: &str, is_for_rate: bool) -> Result<f64>;
 
+    /// Returns how many queries of other sessions the server is running, less its own replication threads.
+    ///
+    /// The default pause asks about once a second, so it takes one request. It is `None` if the server cannot tell, or
+    /// will not tell this account.
+    async fn running_queries(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// Takes a lock that no other client of the server can get while the lease lives; `None` if one has it. The
     /// server lets go of it within seconds of the last renewal, even if it takes the connection for alive.
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>>;
@@ -96,7 +104,7 @@ pub trait Database: Send + Sync {
 /// rowproof's replication slots on one server.
 #[async_trait]
 pub trait Slots: Send + Sync {
-    /// Makes none. Fails, with the remedy, if one could not be made without harm.
+    /// Fails, with the remedy, if a slot could not be made without harm. It makes no slot.
     async fn admit(&self) -> Result<()>;
 
     /// Of any run.
@@ -115,6 +123,8 @@ pub struct Slot {
 
 /// A read-only view of one moment, unless the table `lacks_snapshots`. That moment may be as late as its first read.
 /// Dropping it ends the transaction.
+///
+/// A long read that other sessions queue behind ends with an error, after which the snapshot must be dropped.
 #[async_trait]
 pub trait Snapshot: Send {
     /// How long it may stay open between reads without harm.

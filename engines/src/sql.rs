@@ -2,6 +2,7 @@
 
 mod convoy;
 pub mod fit;
+mod give_way;
 mod large;
 mod session;
 mod text;
@@ -10,6 +11,7 @@ mod trigger;
 use std::sync::Arc;
 
 pub use convoy::{Convoy, Numbers, linger};
+pub use give_way::{gave_way, gave_way_in_scan, give_way};
 pub use large::abridge;
 use proto::{ErrorKind, Result};
 pub use session::{After, LEASE_LIMIT, Limit, RoundTrip, TIDY_LIMIT, silence, supervised};

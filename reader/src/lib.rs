@@ -1,6 +1,7 @@
 //! Reads one server, a few queries at a time and in bounded memory, and yields to production. The agent has a reader
 //! for the source, and each replayer one for its target.
 
+mod busy;
 mod gauge;
 mod held;
 mod listing;
@@ -16,4 +17,4 @@ pub use read::{Extent, Reader, Summed};
 pub use schedule::Schedule;
 pub use sizer::Sizer;
 pub use spool::{Cursor, Spool};
-pub use throttle::{Limits, OnPause, Pause, Throttle};
+pub use throttle::{Limits, MaxLoad, OnPause, Pause, Throttle, Urgency};

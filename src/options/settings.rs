@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use check::{FenceChoice, Limits, Method, Scope, Settings};
+use check::{FenceChoice, Limits, MaxLoad, Method, Scope, Settings};
 use comparator::Rules;
 use engines::SlotUse;
 use jiff::tz::TimeZone;
@@ -136,18 +136,37 @@ impl Options {
     }
 
     fn limits(&self) -> Result<Limits> {
-        let load = |text: &String| {
-            let parsed =
-                text.split_once('=').and_then(|(name, most)| Some((name.trim().to_owned(), most.trim().parse().ok()?)));
-            parsed.filter(|(_, most): &(String, f64)| most.is_finite()).ok_or_else(|| {
-                self.invalid("max-load", text, "write NAME=N, such as Threads_running=25 or Bytes_sent/s=50000000")
-            })
-        };
         Ok(Limits {
             schedule: self.optional("window", str::parse)?,
-            max_load: self.list("max-load").iter().map(load).collect::<Result<_>>()?,
+            max_load: self.max_load()?,
             rows_per_second: self.optional("max-rows-per-second", number(1, MOST))?,
             bytes_per_second: self.optional("max-bytes-per-second", size)?,
         })
     }
+
+    fn max_load(&self) -> Result<MaxLoad> {
+        let given = self.list("max-load");
+        if given.is_empty() {
+            return Ok(MaxLoad::Default);
+        }
+        let mut figures = Vec::new();
+        if given.iter().all(|text| text.trim().eq_ignore_ascii_case("none")) {
+            return Ok(MaxLoad::Figures(figures));
+        }
+        for text in &given {
+            let Some(figure) = load_limit(text) else {
+                let forms = "write NAME=N, such as Threads_running=25 or Bytes_sent/s=50000000, or none by itself";
+                return Err(self.invalid("max-load", text, forms));
+            };
+            figures.push(figure);
+        }
+        Ok(MaxLoad::Figures(figures))
+    }
+}
+
+/// Parses `NAME=N`.
+fn load_limit(text: &str) -> Option<(String, f64)> {
+    let (name, limit) = text.split_once('=')?;
+    let limit: f64 = limit.trim().parse().ok()?;
+    limit.is_finite().then(|| (name.trim().to_owned(), limit))
 }

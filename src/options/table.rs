@@ -94,7 +94,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Pace, One, ["chunk-rows", "N", "", "A fixed chunk size; by default, chunks take about half a second"]),
     spec(Pace, One, ["query-timeout", "DURATION", "30s", "A slower chunk is killed, split and tried again"]),
     spec(Pace, One, ["window", "FROM-TO [ZONE]", "", "Scan tables only in these hours, such as 00:00-05:00"]),
-    spec(Pace, List, ["max-load", "NAME=N", "", "Pause while a status figure, such as Threads_running, or a rate, such as Bytes_sent/s, is above N"]),
+    spec(Pace, List, ["max-load", "NAME=N", "", "Pause while a status figure, such as Threads_running, or a rate, such as Bytes_sent/s, is above N. Replaces the default pause at 50 running queries; none only lifts it"]),
     spec(Pace, One, ["pause-lag", "DURATION", "", "Pause while the target is further behind than this"]),
     spec(Pace, One, ["max-rows-per-second", "N", "", "Read no more rows than this on each server"]),
     spec(Pace, One, ["max-bytes-per-second", "SIZE", "", "Read no more data than this on each server, such as 20MB"]),

@@ -19,6 +19,7 @@ use crate::driver::{Aim, Driver, Finished, Outline};
 use crate::fleet::Member;
 use crate::preflight::{Listening, Start};
 use crate::retry::is_fatal;
+use crate::session::Session;
 use crate::settings::Settings;
 
 const ROUND: Duration = Duration::from_millis(500);
@@ -81,7 +82,13 @@ impl Watch {
         };
         let watching = async {
             let driver = self.open().await?;
-            self.go_round(driver).await
+            let monitor = self.monitor.clone();
+            let session = driver.session.clone();
+            tokio::select! {
+                biased;
+                never = lift_default_pause_for_gates(&monitor, &session) => match never {},
+                ended = self.go_round(driver) => ended,
+            }
         };
         tokio::select! {
             biased;
@@ -210,6 +217,19 @@ impl Watch {
             self.monitor.interrupt(Phase::Standby, why);
             tokio::time::sleep(LEASE_RENEWAL).await;
         }
+    }
+}
+
+/// Lifts the default pause on both servers whenever a gate is waiting, since the application's writes are stopped until
+/// the gate answers. This runs beside the rounds, because a round may itself be held in that pause.
+async fn lift_default_pause_for_gates(monitor: &Monitor, session: &Session) -> Infallible {
+    let mut gates = monitor.gates.subscribe();
+    loop {
+        // The monitor owns the sender, so neither wait can fail.
+        drop(gates.wait_for(|gates| gates.waiting > 0).await);
+        let _on_source = session.agent.reader.throttle.urge();
+        let _on_target = session.replayer.reader.throttle.urge();
+        drop(gates.wait_for(|gates| gates.waiting == 0).await);
     }
 }
 

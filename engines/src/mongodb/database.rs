@@ -85,6 +85,20 @@ impl Database for Server {
         })
     }
 
+    /// A mongos has no such figures.
+    async fn running_queries(&self) -> Result<Option<u64>> {
+        // These sections are most of the answer's size.
+        let command =
+            rawdoc! { "serverStatus": 1, "metrics": 0, "wiredTiger": 0, "tcmalloc": 0, "locks": 0, "repl": 0 };
+        let status = match self.connection.run("admin", command).await {
+            Err(failure) if failure.code == Some(UNAUTHORIZED) => return Ok(None),
+            status => status?,
+        };
+        let active = figure(&status, "globalLock.activeClients.total");
+        let queued = figure(&status, "globalLock.currentQueue.total");
+        Ok(active.zip(queued).map(|(active, queued)| (active + queued) as u64))
+    }
+
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {
         lease::take(&self.connection, name).await
     }

@@ -7,7 +7,7 @@ use super::pool::Session;
 use super::repair::{self, MySqlDialect, MySqlWriter};
 use super::server::Server;
 use super::snapshot::{self, MySqlSnapshot};
-use super::{catalog, inventory, provisions, query, quote, topology};
+use super::{catalog, inventory, load, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
 use crate::{
     CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, SmallReads, Snapshot, Writer,
@@ -85,13 +85,11 @@ impl Database for Server {
     }
 
     async fn load(&self, name: &str, _: bool) -> Result<f64> {
-        let status = self.reads.records(&format!("SHOW GLOBAL STATUS LIKE {}", quote::text(name))).await?;
-        let found = status.iter().find(|record| record.at(0).eq_ignore_ascii_case(name));
-        found.and_then(|record| record.at(1).parse().ok()).ok_or_else(|| {
-            self.connector.address.refusal(format!(
-                "--max-load names `{name}`, which is no number in SHOW GLOBAL STATUS. Try Threads_running"
-            ))
-        })
+        load::read(self, name).await
+    }
+
+    async fn running_queries(&self) -> Result<Option<u64>> {
+        load::running_queries(self).await
     }
 
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {

@@ -22,6 +22,7 @@ mod json_types;
 mod large;
 mod lead;
 mod ledger;
+mod load;
 mod pool;
 mod provisions;
 mod query;
@@ -36,6 +37,7 @@ mod spares;
 mod storage;
 mod topology;
 mod typed_json;
+mod waiters;
 mod words;
 
 use std::sync::Arc;

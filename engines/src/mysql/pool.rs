@@ -22,12 +22,14 @@ use crate::sql::{After, Limit, TIDY_LIMIT, supervised};
 
 /// Queries in one request.
 const MOST_AHEAD: usize = 200;
+const STOP_LOGGING: &str = "SET sql_log_bin=0";
+const START_LOGGING: &str = "SET sql_log_bin=1";
 
-/// What a pool is for, and so what becomes of `sql_log_bin`. That is set on every new connection, so a reconnect
-/// cannot lose it.
+/// What a pool is for, and so what becomes of `sql_log_bin`. That is set on every connection that lacks it, so a
+/// reconnect cannot lose it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Unlogged on MariaDB if the account may, which lets a snapshot give up its metadata locks.
+    /// Logged, except on MariaDB: see `Pool::may_hide_truncates` and `Session::stop_logging`.
     Reads,
     LoggedWrites,
     UnloggedWrites,
@@ -38,36 +40,70 @@ pub struct Pool {
     /// Once a snapshot has tried.
     pub has_savepoints: OnceLock<bool>,
     purpose: Purpose,
-    refused_unlogged: AtomicBool,
-    idle: Mutex<Vec<(Conn, Instant)>>,
+    /// Whether the account may turn `sql_log_bin` off, once a session for reads has tried.
+    may_stop_logging: OnceLock<bool>,
+    only_follows: AtomicBool,
+    idle: Mutex<Vec<Idle>>,
     returned: Notify,
     tidying: TaskTracker,
 }
 
+struct Idle {
+    conn: Conn,
+    is_unlogged: bool,
+    since: Instant,
+}
+
 impl Pool {
     pub fn new(connector: &Arc<Connector>, purpose: Purpose, tidying: &TaskTracker) -> Arc<Self> {
-        let (connector, tidying) = (connector.clone(), tidying.clone());
-        let (has_savepoints, refused_unlogged, idle, returned) = Default::default();
-        Arc::new(Self { connector, has_savepoints, purpose, refused_unlogged, idle, returned, tidying })
+        Arc::new(Self {
+            connector: connector.clone(),
+            has_savepoints: OnceLock::new(),
+            purpose,
+            may_stop_logging: OnceLock::new(),
+            only_follows: AtomicBool::new(false),
+            idle: Mutex::default(),
+            returned: Notify::new(),
+            tidying: tidying.clone(),
+        })
     }
 
-    pub fn is_unlogged(&self) -> bool {
+    /// Returns whether reads may keep a MEMORY table's implicit TRUNCATE out of the binlog.
+    ///
+    /// A restart empties every MEMORY table. The first session to open one logs a TRUNCATE, so that the replicas lose
+    /// their rows too. Nothing is logged, then or later, if that session is unlogged on MariaDB, or opens the table for
+    /// its statistics on MySQL 8. The replicas then stop at the next insert of a key that they still have.
+    ///
+    /// On a server that only follows another it is the other way round: the TRUNCATE would be an errant transaction.
+    pub fn may_hide_truncates(&self) -> bool {
+        self.only_follows.load(Ordering::Relaxed)
+    }
+
+    /// Takes note of whether all the server's writes come from a server that it replicates from.
+    pub fn set_only_follows(&self, only_follows: bool) {
+        self.only_follows.store(only_follows, Ordering::Relaxed);
+    }
+
+    /// Returns whether sessions start with `sql_log_bin` off.
+    fn is_unlogged(&self) -> bool {
         match self.purpose {
-            Purpose::Reads => self.connector.is_mariadb() && !self.refused_unlogged.load(Ordering::Relaxed),
+            Purpose::Reads => {
+                self.connector.is_mariadb() && self.may_hide_truncates() && self.may_stop_logging.get() != Some(&false)
+            }
             purpose => purpose == Purpose::UnloggedWrites,
         }
     }
 
-    /// With whether it is new to the pool.
+    /// Returns a connection, and whether it has `sql_log_bin` off.
     async fn connection(&self) -> Result<(Conn, bool)> {
         let take = || {
             self.with_idle(|idle| {
-                idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT / 2);
-                idle.pop().map(|(conn, _)| conn)
+                idle.retain(|idle| idle.since.elapsed() < IDLE_LIMIT / 2);
+                idle.pop().map(|idle| (idle.conn, idle.is_unlogged))
             })
         };
-        if let Some(conn) = take() {
-            return Ok((conn, false));
+        if let Some(taken) = take() {
+            return Ok(taken);
         }
         let connector = self.connector.clone();
         let mut opening = Box::pin(async move { connector.spare_or_new(Cargo::Queries).await });
@@ -75,38 +111,39 @@ impl Pool {
         loop {
             tokio::select! {
                 biased;
-                conn = &mut opening => return Ok((conn?, true)),
+                conn = &mut opening => return Ok((conn?, false)),
                 () = self.returned.notified(), if self.connector.round_trip.get() >= FAR => {}
             }
-            if let Some(conn) = take() {
+            if let Some(taken) = take() {
                 self.connector.keep_spare(opening);
-                return Ok((conn, false));
+                return Ok(taken);
             }
         }
     }
 
-    fn take_back(&self, conn: Conn) {
-        self.with_idle(|idle| idle.push((conn, Instant::now())));
+    fn take_back(&self, conn: Conn, is_unlogged: bool) {
+        self.with_idle(|idle| idle.push(Idle { conn, is_unlogged, since: Instant::now() }));
         self.returned.notify_one();
     }
 
     pub async fn session(self: &Arc<Self>) -> Result<Session> {
-        let (conn, fresh) = self.connection().await?;
+        let (conn, is_unlogged) = self.connection().await?;
         let mut session = Session {
             pool: self.clone(),
             conn: Some(conn),
             busy: None,
             after: After::Reuse,
+            is_unlogged,
             last_code: None,
             ahead: VecDeque::new(),
         };
-        if fresh && self.is_unlogged() {
+        if is_unlogged != self.is_unlogged() {
             session.after = After::Close;
-            match session.run("SET sql_log_bin=0").await {
-                Err(_) if self.purpose == Purpose::Reads && session.last_code.is_some() => {
-                    self.refused_unlogged.store(true, Ordering::Relaxed);
-                }
-                other => drop(other?),
+            if is_unlogged {
+                session.run(START_LOGGING).await?;
+                session.is_unlogged = false;
+            } else {
+                session.try_to_stop_logging().await?;
             }
             session.after = After::Reuse;
         }
@@ -128,11 +165,11 @@ impl Pool {
 
     /// Says goodbye, which keeps the server's log free of aborted connections.
     pub async fn close(&self) {
-        let close = |(conn, _): (Conn, _)| tokio::time::timeout(TIDY_LIMIT, conn.disconnect());
+        let close = |idle: Idle| tokio::time::timeout(TIDY_LIMIT, idle.conn.disconnect());
         futures_util::future::join_all(self.with_idle(std::mem::take).into_iter().map(close)).await;
     }
 
-    fn with_idle<T>(&self, action: impl FnOnce(&mut Vec<(Conn, Instant)>) -> T) -> T {
+    fn with_idle<T>(&self, action: impl FnOnce(&mut Vec<Idle>) -> T) -> T {
         action(&mut proto::lock(&self.idle))
     }
 
@@ -162,6 +199,7 @@ pub struct Session {
     /// task drops its session only a little later.
     busy: Option<TaskTrackerToken>,
     pub after: After,
+    is_unlogged: bool,
     /// The server's code for the last query's error.
     pub last_code: Option<u16>,
     /// What `ask_ahead` has been told, in the server's order.
@@ -175,6 +213,42 @@ struct Answer {
 }
 
 impl Session {
+    pub fn connection_id(&self) -> u32 {
+        self.conn.as_ref().map_or(0, Conn::id)
+    }
+
+    pub fn is_unlogged(&self) -> bool {
+        self.is_unlogged
+    }
+
+    /// Turns `sql_log_bin` off for this session, if the account may. Where that is known to work it saves the round
+    /// trip, and returns the statement for the caller to put first in its next request.
+    pub async fn stop_logging(&mut self) -> Result<Option<String>> {
+        if self.is_unlogged {
+            return Ok(None);
+        }
+        match self.pool.may_stop_logging.get() {
+            Some(true) => {
+                self.is_unlogged = true;
+                Ok(Some(STOP_LOGGING.into()))
+            }
+            Some(false) => Ok(None),
+            None => self.try_to_stop_logging().await.map(|()| None),
+        }
+    }
+
+    /// A refusal is an error only in a session for writes.
+    async fn try_to_stop_logging(&mut self) -> Result<()> {
+        if self.pool.purpose == Purpose::Reads {
+            self.is_unlogged = self.try_records(STOP_LOGGING).await?.is_some();
+            self.pool.may_stop_logging.get_or_init(|| self.is_unlogged);
+        } else {
+            self.run(STOP_LOGGING).await?;
+            self.is_unlogged = true;
+        }
+        Ok(())
+    }
+
     pub async fn run(&mut self, sql: &str) -> Result<u64> {
         self.run_all(&[sql]).await
     }
@@ -347,13 +421,17 @@ impl Drop for Session {
         let Some(mut conn) = self.conn.take() else { return };
         let (pool, busy, after) = (self.pool.clone(), self.busy.is_some(), self.after);
         if !busy && after == After::Reuse {
-            return pool.take_back(conn);
+            return pool.take_back(conn, self.is_unlogged);
         }
+        // The next session would otherwise spend a round trip on it.
+        let starts_logging = self.is_unlogged && !pool.is_unlogged();
+        let rollback = if starts_logging { format!("ROLLBACK; {START_LOGGING}") } else { "ROLLBACK".to_owned() };
+        let stays_unlogged = self.is_unlogged && !starts_logging;
         let tidy = async move {
             if busy {
                 pool.kill(conn.id()).await;
-            } else if after == After::Rollback && conn.query_drop("ROLLBACK").await.is_ok() {
-                return pool.take_back(conn);
+            } else if after == After::Rollback && conn.query_drop(rollback).await.is_ok() {
+                return pool.take_back(conn, stays_unlogged);
             }
             let _ = conn.disconnect().await;
         };

@@ -76,7 +76,9 @@ fn account(user: &str, host: &str) -> String {
 impl Reader<'_> {
     async fn in_databases(&mut self, from: &str, column: &str, order: &str) -> Result<Vec<Record>> {
         let names = quote::list(self.databases.iter().map(|name| text(name)).chain(["NULL".into()]));
-        let sql = format!("SELECT * FROM information_schema.{from} WHERE {column} IN ({names}) {order}");
+        // A table's statistics would open it, which loses a MEMORY table's implicit TRUNCATE.
+        let columns = if from == "TABLES" { "TABLE_SCHEMA, TABLE_NAME, TABLE_COLLATION" } else { "*" };
+        let sql = format!("SELECT {columns} FROM information_schema.{from} WHERE {column} IN ({names}) {order}");
         Ok(self.session.try_records(&sql).await?.unwrap_or_default())
     }
 

@@ -108,6 +108,18 @@ impl Server {
         self.is_mariadb() || self.variable("gtid_mode") == "ON"
     }
 
+    /// Returns whether the server's GTIDs showed, on connecting, that it had never logged a transaction of its own.
+    pub fn has_only_foreign_gtids(&self) -> bool {
+        if self.is_mariadb() {
+            let own_id = format!("-{}-", self.variable("server_id"));
+            return self.has_variable("gtid_binlog_state") && !self.variable("gtid_binlog_state").contains(&own_id);
+        }
+        let executed = self.variable("gtid_executed");
+        // SHOW VARIABLES cuts a long value short.
+        let is_whole = !executed.is_empty() && executed.len() < 1000;
+        self.has_gtids() && is_whole && !executed.contains(self.variable("server_uuid"))
+    }
+
     /// Major and minor.
     pub fn version(&self) -> (u32, u32) {
         let mut parts = self.identity.version.split('.').map(|part| part.parse().unwrap_or(0));

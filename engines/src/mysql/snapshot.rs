@@ -11,12 +11,13 @@ use proto::{Checksum, ErrorKind, HashAt, Key, Result, Row, RowHasher, Span, Valu
 use super::column::{self, Codec};
 use super::digest;
 use super::pool::{Pool, Session};
-use super::{large, query, quote};
-use crate::sql::{After, Limit, abridge, batches, exactly};
+use super::{large, query, quote, waiters};
+use crate::sql::{After, Limit, abridge, batches, exactly, gave_way, give_way};
 use crate::{Abridger, HashSink, Parcel, Snapshot};
 
 /// Under the smallest usual `max_allowed_packet`.
 const BYTES_PER_QUERY: usize = 300_000;
+const SAVEPOINT: &str = "SAVEPOINT rowproof";
 
 /// A row as the driver holds it, with no cell taken out.
 type Cells = Vec<Option<Cell>>;
@@ -25,37 +26,58 @@ type Each<'a> = &'a mut (dyn FnMut(usize, Cells) -> Result<()> + Send);
 pub struct MySqlSnapshot {
     session: Session,
     pool: Arc<Pool>,
+    has_binlog: bool,
+    /// The transaction begins with the first read, as how it begins depends on the table.
+    is_begun: bool,
     releases_locks: bool,
-    /// What opens it, if that is to go with the first read.
-    opening: Vec<String>,
 }
 
 impl MySqlSnapshot {
     pub async fn open(pool: &Arc<Pool>, has_binlog: bool) -> Result<Self> {
         let mut session = pool.session().await?;
         session.after = After::Rollback;
+        Ok(Self { session, pool: pool.clone(), has_binlog, is_begun: false, releases_locks: false })
+    }
+
+    /// Begins the transaction, or returns the statements that do so in the same request as its first read.
+    async fn begin(&mut self, view: &View) -> Result<Vec<String>> {
+        if std::mem::replace(&mut self.is_begun, true) {
+            return Ok(Vec::new());
+        }
+        let is_split = self.pool.connector.is_split();
+        let mut opening = Vec::new();
+        // MariaDB keeps metadata locks across ROLLBACK TO while the session writes to the binlog.
+        let keeps_locks_if_logged = self.pool.connector.is_mariadb() && self.has_binlog;
+        // An unlogged session must not open a MEMORY table (see `Pool::may_hide_truncates`), and a filter may name one.
+        let may_open_memory_table = view.table.lacks_snapshots || view.filter.is_some();
+        // Behind a proxy that splits reads, the session is in a transaction already, where the setting cannot change.
+        if keeps_locks_if_logged && !may_open_memory_table && !is_split {
+            opening.extend(self.session.stop_logging().await?);
+        }
         // A proxy that splits reads takes READ ONLY for leave to send the transaction to a replica.
-        let mode = if pool.connector.is_split() { "" } else { ", READ ONLY" };
-        let mut opening =
-            vec![format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{mode}"), "SAVEPOINT rowproof".into()];
+        let mode = if is_split { "" } else { ", READ ONLY" };
+        opening.push(format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{mode}"));
         // Such a proxy must see the transaction begin.
-        if pool.connector.is_split() || pool.has_savepoints.get() != Some(&true) {
-            session.run(&opening[0]).await?;
-            let is_set = match session.run(&opening[1]).await {
+        if is_split || self.pool.has_savepoints.get() != Some(&true) {
+            for statement in std::mem::take(&mut opening) {
+                self.session.run(&statement).await?;
+            }
+            let is_set = match self.session.run(SAVEPOINT).await {
                 Err(error) if error.kind == ErrorKind::Query => false,
                 set => set.map(|_| true)?,
             };
-            pool.has_savepoints.get_or_init(|| is_set);
-            opening.clear();
+            self.pool.has_savepoints.get_or_init(|| is_set);
+        } else {
+            opening.push(SAVEPOINT.into());
         }
-        let savepoint = pool.has_savepoints.get() == Some(&true);
-        // MariaDB keeps metadata locks across ROLLBACK TO while the session writes to the binlog.
-        let releases_locks = savepoint && (!pool.connector.is_mariadb() || !has_binlog || pool.is_unlogged());
-        Ok(Self { session, pool: pool.clone(), releases_locks, opening })
+        let has_savepoint = self.pool.has_savepoints.get() == Some(&true);
+        self.releases_locks = has_savepoint && (!keeps_locks_if_logged || self.session.is_unlogged());
+        Ok(opening)
     }
 
     /// Each of `rests` follows a SELECT of its own. `each` gets the rows, and the number of their query.
     async fn select(&mut self, view: &View, rests: &[String], limit: Limit, each: Each<'_>) -> Result<()> {
+        let mut opening = self.begin(view).await?;
         let select = |rest: &String| match limit {
             Limit::Whole => timed_select(&self.pool, rest),
             Limit::Silence => format!("SELECT {rest}"),
@@ -63,12 +85,16 @@ impl MySqlSnapshot {
         let selects: Vec<String> = rests.iter().map(select).collect();
         let at_once = (BYTES_PER_QUERY / selects.iter().map(String::len).max().unwrap_or(1)).max(1);
         for (batch, selects) in selects.chunks(at_once).enumerate() {
-            let mut statements = std::mem::take(&mut self.opening);
+            let mut statements = std::mem::take(&mut opening);
             let (first, is_last) = (statements.len(), (batch + 1) * at_once >= rests.len());
             statements.extend_from_slice(selects);
             statements.extend((self.releases_locks && is_last).then(|| "ROLLBACK TO SAVEPOINT rowproof".into()));
             let mut each = |at, row: mysql_async::Row| each(batch * at_once + at - first, row.unwrap_raw());
-            let read = self.session.stream_all(&statements, limit, &mut each).await;
+            let reader = self.session.connection_id();
+            let has_waiters = || waiters::exist(&self.pool, reader, view);
+            let Some(read) = give_way(self.session.stream_all(&statements, limit, &mut each), has_waiters).await else {
+                return Err(gave_way(&self.pool.connector.address, view));
+            };
             if self.session.last_code == Some(column::TOO_LARGE) && Codec::all(view).iter().any(Codec::may_overflow) {
                 let (side, table) = (self.pool.connector.address.side, &view.table.name);
                 let why = format!("{side}: a value of {table} is larger than max_allowed_packet. Raise that setting");

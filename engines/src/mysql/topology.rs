@@ -52,7 +52,20 @@ impl Topology {
             && channels.as_ref().map_or(applied.is_empty(), Vec::is_empty);
         let relays = relays == "1" || (is_galera_alone && server.is_mariadb() && server.version() >= (10, 6));
         let (super_read_only, read_only) = (super_read_only == "1", !matches!(read_only, "0" | "OFF"));
-        Ok(Self { channels, group, relays, applied, gtid_mode: gtid_mode.to_owned(), read_only, super_read_only })
+        let gtid_mode = gtid_mode.to_owned();
+        let topology = Self { channels, group, relays, applied, gtid_mode, read_only, super_read_only };
+        server.reads.set_only_follows(topology.only_follows(server));
+        Ok(topology)
+    }
+
+    /// Returns whether all the server's writes come from a server that it replicates from. A source that has a channel
+    /// may also be a promoted replica, or the active half of a pair.
+    fn only_follows(&self, server: &Server) -> bool {
+        if server.connector.address.side == "target" {
+            return self.may_replicate(server);
+        }
+        let has_upstream = !self.known_channels().is_empty() || self.group.is_some();
+        has_upstream && (self.read_only || server.has_only_foreign_gtids())
     }
 
     pub fn known_channels(&self) -> &[Channel] {

@@ -7,9 +7,10 @@ use super::pool::Session;
 use super::repair::PostgresDialect;
 use super::server::Server;
 use super::snapshot::{self, PostgresSnapshot};
+use super::waiters::Waiters;
 use super::writer::PostgresWriter;
 use super::{catalog, inventory, provisions, query, quote, topology};
-use crate::sql::{After, LEASE_LIMIT, Limit};
+use crate::sql::{After, LEASE_LIMIT, Limit, gave_way_in_scan, give_way};
 use crate::{
     CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Slots, SmallReads, Snapshot, Writer,
 };
@@ -75,13 +76,24 @@ impl Database for Server {
     }
 
     async fn greatest(&self, table: &TableName, column: &str) -> Result<Option<i128>> {
-        let [greatest] =
-            self.pool.row(&format!("SELECT max({}) FROM {}", quote::ident(column), quote::table(table))).await?;
+        // This scans the whole table if the column has no index.
+        let waiters = Waiters::new(&self.pool);
+        let sql = waiters.mark(&format!("SELECT max({}) FROM {}", quote::ident(column), quote::table(table)));
+        let mut session = self.pool.session().await?;
+        // The server shows only the start of a query, so the settings must not come before the mark.
+        session.begin("READ ONLY", "").await?;
+        let [greatest] = give_way(session.row(&sql), || waiters.exist())
+            .await
+            .ok_or_else(|| gave_way_in_scan(self.address(), table))??;
         Ok(greatest.parse().ok())
     }
 
     async fn load(&self, name: &str, is_for_rate: bool) -> Result<f64> {
         super::load::read(self, name, is_for_rate).await
+    }
+
+    async fn running_queries(&self) -> Result<Option<u64>> {
+        super::load::running_queries(self).await
     }
 
     async fn lease(&self, name: &str) -> Result<Option<Box<dyn Lease>>> {

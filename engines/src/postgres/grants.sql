@@ -11,7 +11,7 @@ GRANT pg_read_all_data TO rowproof;
 ALTER ROLE rowproof BYPASSRLS;
 -- For --method builtin, with wal_level=logical. On Amazon RDS, grant rds_replication in its place.
 ALTER ROLE rowproof REPLICATION;
--- For --max-load:
+-- For --max-load, for an exact count of the running queries, and to give way to a standby's replay:
 GRANT pg_read_all_stats TO rowproof;
 -- To repair, on the target. The second is for tables with foreign keys or triggers; before version 15 that takes
 -- a superuser.

@@ -1,4 +1,4 @@
-//! The figures for `--max-load`.
+//! How busy a server is: the figures for `--max-load`, and for the default pause.
 
 use proto::Result;
 
@@ -45,6 +45,24 @@ pub async fn read(server: &Server, name: &str, is_for_rate: bool) -> Result<f64>
         [count, hidden] if hidden == "0" || !condition.contains("state") => Ok(count.parse().unwrap_or(0.0)),
         _ => Err(server.address().refusal("--max-load cannot see other sessions. Grant the account pg_read_all_stats")),
     }
+}
+
+/// See `Database::running_queries`.
+///
+/// An account without `pg_read_all_stats` is not shown the state of other accounts' sessions. It is shown which of them
+/// hold a snapshot, as every running query does, so those are counted instead.
+pub async fn running_queries(server: &Server) -> Result<Option<u64>> {
+    let is_running = if server.version() >= 10 {
+        "(state = 'active' AND backend_type = 'client backend') \
+         OR (query = '<insufficient privilege>' AND usesysid IS NOT NULL AND backend_xmin IS NOT NULL)"
+    } else {
+        "state = 'active'"
+    };
+    let sql = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL AND pid <> pg_backend_pid() AND ({is_running})"
+    );
+    let [count] = server.pool.row(&sql).await?;
+    Ok(count.parse().ok())
 }
 
 fn counter(server: &Server, name: &str) -> Option<String> {

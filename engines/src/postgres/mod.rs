@@ -34,6 +34,7 @@ mod storage;
 mod subscriber;
 mod tls;
 mod topology;
+mod waiters;
 mod writer;
 
 use std::sync::Arc;

@@ -13,6 +13,7 @@ use super::column::{Codec, is_true};
 use super::connector::USERS_PATH;
 use super::heap::Heap;
 use super::pool::{Each, Pool, Session};
+use super::waiters::Waiters;
 use super::{digest, large, query, quote};
 use crate::sql::{self, Limit};
 use crate::{Abridger, HashSink, Snapshot};
@@ -32,6 +33,7 @@ pub struct Extras {
 
 pub struct PostgresSnapshot {
     session: Session,
+    pool: Arc<Pool>,
     timeout: Duration,
     extras: Extras,
     is_pooled: bool,
@@ -45,6 +47,7 @@ impl PostgresSnapshot {
         let version = pool.connector.known().version;
         Ok(Self {
             session,
+            pool: pool.clone(),
             timeout: pool.connector.manners.query_timeout,
             extras: Extras { has_xmin: version >= 10, has_sha256: version >= 11 },
             is_pooled: pool.connector.known().is_pooled,
@@ -76,7 +79,10 @@ impl PostgresSnapshot {
             Some(_) => "SET LOCAL enable_seqscan = off; ",
             None => "",
         };
-        self.session.stream(&format!("{plan}{selects}; ROLLBACK TO SAVEPOINT rowproof"), limit, each).await
+        let waiters = Waiters::new(&self.pool);
+        let statements = waiters.mark(&format!("{plan}{selects}; ROLLBACK TO SAVEPOINT rowproof"));
+        let read = sql::give_way(self.session.stream(&statements, limit, each), || waiters.exist()).await;
+        read.ok_or_else(|| sql::gave_way(&self.pool.connector.address, view))?
     }
 
     /// One result of `columns` for each span, of the rows in the filter. A result may come in several parts.

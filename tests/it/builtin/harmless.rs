@@ -1,8 +1,9 @@
 //! The checksum tables never stop a replica, nor give it transactions of its own.
 
-use testkit::{Flavor, Pair, eventually};
+use testkit::{Flavor, Pair, Server, eventually};
 
 use super::rig::*;
+use crate::link::rig::link;
 use crate::support::Rowproof;
 
 #[tokio::test]
@@ -50,6 +51,24 @@ async fn a_reseeded_replica_lacks_the_tables() {
         builtin(&rowproof, &[]).await.exits(0);
         pair.assert_replica_healthy().await;
     }
+}
+
+#[tokio::test]
+async fn a_plain_check_does_not_stop_a_later_replica_that_lacks_the_tables() {
+    let (pair, later) = tokio::join!(small(), Server::start(Flavor::MariaDb, &[]));
+    let rowproof = Rowproof::new(&pair);
+    builtin(&rowproof, &[]).await.exits(0);
+    later.run(TABLE).await;
+    let to_later = link(&pair.source, &later);
+    to_later.replicate().await;
+    rowproof.check(&[]).await.exits(0);
+    to_later.assert_replica_healthy().await;
+
+    // The source does not list a replica that is disconnected, which gets the writes all the same.
+    to_later.command("STOP REPLICA").await;
+    rowproof.check(&[]).await.exits(0);
+    to_later.command("START REPLICA").await;
+    to_later.assert_replica_healthy().await;
 }
 
 #[tokio::test]

@@ -90,24 +90,24 @@ async fn a_read_only_target_is_not_written() {
 }
 
 #[tokio::test]
-async fn auto_is_builtin_between_the_first_builtin_run_and_cleanup() {
+async fn auto_writes_nothing_whether_or_not_the_tables_exist() {
     let pair = small().await;
     let rowproof = Rowproof::new(&pair);
-    let uses = async |method: &str| {
+    let writes_nothing = async || {
         let end = pair.source.binlog_end().await;
         let advice = rowproof.run(&["doctor"]).await.exits(0).stdout;
         let says = |name, text| advice.lines().any(|line| line.split_whitespace().take(2).eq([name, text]));
-        assert!(says("method", method) && says("fence", "replica") && says("builtin", "yes"), "{advice}");
-        assert_eq!(pair.source.binlog_end().await, end, "doctor wrote");
-        assert_eq!(rowproof.check(&[]).await.exits(0).json()["method"], method);
+        assert!(says("method", "independent") && says("fence", "replica") && says("builtin", "yes"), "{advice}");
+        assert_eq!(rowproof.check(&[]).await.exits(0).json()["method"], "independent");
+        assert_eq!(pair.source.binlog_end().await, end);
         pair.assert_replica_healthy().await;
-        assert_eq!([has_ledger(&pair.source).await, has_ledger(&pair.target).await], [method == "builtin"; 2]);
     };
-    uses("independent").await;
+    writes_nothing().await;
     builtin(&rowproof, &[]).await.exits(0);
-    uses("builtin").await;
+    writes_nothing().await;
     rowproof.run(&["cleanup"]).await.exits(0);
-    uses("independent").await;
+    writes_nothing().await;
+    assert!(!has_ledger(&pair.source).await && !has_ledger(&pair.target).await);
     assert_eq!(rowproof.run(&["cleanup"]).await.exits(0).stdout, "nothing to remove\n");
 }
 

@@ -61,7 +61,8 @@ async fn under_writes_on_mysql_with_checksum_tables() {
         assert_eq!(since(&rowproof, &[]).await.exits(0).json()["scope"], "changes");
     }
     pair.target.run(&format!("INSERT INTO shop.orders (id) VALUES ({})", Load::UNUSED)).await;
-    assert_eq!(summary(&since(&rowproof, &[]).await.exits(1).json()), format!("inconsistent, extra {}", Load::UNUSED));
+    let report = since(&rowproof, &["--method=builtin"]).await.exits(1).json();
+    assert_eq!(summary(&report), format!("inconsistent, extra {}", Load::UNUSED));
     assert_eq!(rowproof.run(&["compare"]).await.exits(1).json()["scope"], "changes");
     assert_eq!(pair.source.value("SELECT GROUP_CONCAT(tbl) FROM __tencentdb__.diffs").await, "orders");
     load.stop().await;

@@ -1,9 +1,12 @@
 //! The sidecar, its gate and its metrics.
 
+mod busy;
 mod faults;
 mod gate;
 mod gentleness;
+mod giving_way;
 mod listening;
+mod memory;
 mod metrics;
 mod parts;
 pub mod rig;

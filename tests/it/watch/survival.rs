@@ -192,6 +192,20 @@ async fn a_second_sidecar_stands_by_and_takes_over() {
 }
 
 #[tokio::test]
+async fn a_builtin_sidecar_keeps_its_method_when_it_connects_again() {
+    let (pair, rowproof) = shop(Flavor::MariaDb).await;
+    let watch = Running::watch(&rowproof, &["--method=builtin"]).await;
+    watch.passes().await;
+    for id in pair.source.rows("SELECT ID FROM information_schema.PROCESSLIST WHERE COMMAND = 'Sleep'").await {
+        drop(pair.source.try_run(&format!("KILL {}", id[0].as_ref().unwrap())).await);
+    }
+    watch.logs("connecting again").await;
+    watch.passes().await;
+    let starts: Vec<_> = watch.log().into_iter().filter(|line| line["message"] == "watching").collect();
+    assert!(starts.len() > 1 && starts.iter().all(|line| line["method"] == "builtin"), "{starts:?}");
+}
+
+#[tokio::test]
 async fn a_reconnect_after_a_drop_on_a_read_only_source_goes_on() {
     let (pair, rowproof) = shop(Flavor::MariaDb).await;
     let watch =

@@ -5,6 +5,7 @@ mod definitions;
 mod history;
 mod listings;
 mod meaning;
+mod memory;
 mod objects;
 mod programs;
 mod tables;
@@ -108,7 +109,11 @@ impl Reader<'_> {
     fn query(&self, (from, [database, table]): Listing, name: &str) -> String {
         let only = self.only.map(|name| format!(" AND {table} = {}", quote::text(&name.table))).unwrap_or_default();
         let wanted = condition(from);
-        format!("SELECT * FROM information_schema.{from} WHERE {database} = {}{only}{wanted}", quote::text(name))
+        let columns = self.safe_columns(from);
+        format!(
+            "SELECT {columns} FROM information_schema.{from} WHERE {database} = {}{only}{wanted}",
+            quote::text(name)
+        )
     }
 
     /// Its rows, each with the object that it belongs to. A server that lacks the table has none of what it would list.

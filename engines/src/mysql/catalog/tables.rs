@@ -22,7 +22,9 @@ impl Reader<'_> {
     pub async fn tables(&mut self, structure: bool) -> Result<Tables> {
         let mut tables = Tables::new();
         let mut next_ids = BTreeMap::new();
-        for (name, record) in self.select(listings::TABLES).await? {
+        let mut listed = self.select(listings::TABLES).await?;
+        self.add_memory_statistics(&mut listed).await?;
+        for (name, record) in listed {
             if !record.text("TABLE_TYPE").contains("VIEW") && record.text("TABLE_TYPE") != "TEMPORARY" {
                 next_ids.insert(name.clone(), record.number::<i128>("AUTO_INCREMENT"));
                 tables.insert(name.clone(), table(name, &record));

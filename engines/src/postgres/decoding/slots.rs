@@ -41,7 +41,7 @@ pub async fn make(server: &Server, plugin: &Plugin, from: Option<u64>) -> Result
     let turn = TURN.lock().await;
     let slot = take(server, plugin, from).await?;
     // Another process may have counted at the same time.
-    admit_room(server, 1).await?;
+    admit_room(server, 0).await?;
     drop(turn);
     if from.is_none() {
         outlast_writers(server).await?;
@@ -119,7 +119,7 @@ pub async fn keep(server: &Server, job: u64, temporary: &str) -> Result<()> {
         drop_slot(server, name).await?;
     }
     let _turn = TURN.lock().await;
-    admit_room(server, 2).await?;
+    admit_room(server, 1).await?;
     let name = format!("rowproof_kept_{job:016x}_{position:016x}");
     server
         .pool
@@ -186,22 +186,35 @@ async fn admit_encoding(server: &Server) -> Result<()> {
     }
 }
 
-/// A replica that connects again, or copies a table, must find a slot and a sender free.
-async fn admit_room(server: &Server, free: u32) -> Result<()> {
+/// Fails unless a share of the server's slots and WAL senders is still free after rowproof has taken `wanted` more.
+///
+/// The share is a third of each. It is at least what `pg_basebackup` takes, one slot and two senders, and one more of
+/// each for a replica that copies a table. The sender of a replica that is disconnected from its slot is not free.
+async fn admit_room(server: &Server, wanted: i64) -> Result<()> {
     let sql = format!(
-        "SELECT name FROM pg_settings WHERE CASE name \
-           WHEN 'max_replication_slots' THEN setting::int - (SELECT count(*) FROM pg_replication_slots) \
-           WHEN 'max_wal_senders' THEN setting::int - (SELECT count(*) FROM pg_stat_replication) END < {free}"
+        "SELECT current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots), \
+           current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication) \
+             + (SELECT count(*) FROM pg_replication_slots WHERE NOT active AND NOT {OURS})"
     );
-    match server.pool.rows(&sql).await?.pop() {
-        Some([name]) => Err(server.address().refusal(format!("rowproof would take the last of {name}. Raise that"))),
-        None => Ok(()),
+    let figures = server.pool.row(&sql).await?.map(|figure| figure.parse::<i64>().unwrap_or(0));
+    let [max_slots, used_slots, max_senders, used_senders] = figures;
+    for (setting, limit, used, least_share) in
+        [("max_replication_slots", max_slots, used_slots, 2), ("max_wal_senders", max_senders, used_senders, 3)]
+    {
+        let share = (limit / 3).max(least_share);
+        if limit - used - wanted < share {
+            return Err(server.address().refusal(format!(
+                "rowproof leaves {share} of {setting} free for backups and replicas, and {used} of {limit} are in \
+                 use. Raise {setting}"
+            )));
+        }
     }
+    Ok(())
 }
 
 async fn connect(server: &Server) -> Result<Wire> {
     admit_settings(server).await?;
-    admit_room(server, 2).await?;
+    admit_room(server, 1).await?;
     Wire::open(server).await
 }
 

@@ -100,8 +100,30 @@ async fn only_builtin_makes_a_slot() {
 }
 
 #[tokio::test]
-async fn many_links_at_once_leave_a_slot_free() {
-    let start = || Postgres::start(Version::V18, &["max_replication_slots=3", "max_slot_wal_keep_size=1GB"]);
+async fn ten_databases_leave_room_for_a_backup() {
+    let (source, target) = Postgres::pair(Version::V18, Version::V18).await;
+    for server in [&source, &target] {
+        for number in 1..10 {
+            server.run(&format!("CREATE DATABASE d{number}")).await;
+        }
+        server.run(&table(1)).await;
+    }
+    let rowproof = between(&source, &target);
+    let watch = Running::watch(&rowproof, &[BUILTIN, "--all-databases", "--rechecks=0"]).await;
+    watch.passes().await;
+    assert!(watch.logs("method independent").await["message"].as_str().unwrap().contains("free for backups"));
+    for server in [&source, &target] {
+        assert!((1..=7).contains(&plugins(server).await.len()));
+        let mut backup = server.tool("pg_basebackup");
+        backup.args(["--checkpoint=fast", "--no-sync", "--wal-method=stream", "--pgdata"]);
+        let outcome = backup.arg(server.home().join("backup")).output().await.unwrap();
+        assert!(outcome.status.success(), "{outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn many_links_at_once_leave_slots_free() {
+    let start = || Postgres::start(Version::V18, &["max_replication_slots=4", "max_slot_wal_keep_size=1GB"]);
     let (source, target) = tokio::join!(start(), start());
     for (server, at) in [&source, &target].into_iter().flat_map(|server| (0..6).map(move |at| (server, at))) {
         server.run(&format!("CREATE DATABASE d{at}")).await;

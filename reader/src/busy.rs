@@ -1,0 +1,66 @@
+//! The default pause, which holds reads back while a server is running many queries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use engines::Database;
+use proto::{ErrorKind, Result};
+use tokio::time::Instant;
+
+/// A server that is running this many queries is busy.
+const BUSY_QUERIES: u64 = 50;
+/// An answer is used for this long, so that the pause costs a server one request a second at most.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
+
+/// Tells whether one server is busy. Unlike a figure that `--max-load` names, nobody has asked for this one, so a
+/// server that cannot tell is no error.
+pub struct BusyGauge {
+    side: &'static str,
+    server: Arc<dyn Database>,
+    state: State,
+}
+
+enum State {
+    Unasked,
+    Answered { at: Instant, queries: u64 },
+    CannotTell,
+}
+
+impl BusyGauge {
+    pub fn new(side: &'static str, server: &Arc<dyn Database>) -> Self {
+        Self { side, server: server.clone(), state: State::Unasked }
+    }
+
+    /// Returns why reads must pause, if they must.
+    pub async fn overload(&mut self) -> Result<Option<String>> {
+        let queries = self.running_queries().await?;
+        if queries < BUSY_QUERIES {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "the {} is running {queries} queries, and rowproof waits for fewer than {BUSY_QUERIES}. \
+             --max-load none lifts this pause",
+            self.side
+        )))
+    }
+
+    async fn running_queries(&mut self) -> Result<u64> {
+        match self.state {
+            State::Answered { at, queries } if at.elapsed() < ANSWER_LIFETIME => return Ok(queries),
+            State::CannotTell => return Ok(0),
+            _ => {}
+        }
+        let queries = match self.server.running_queries().await {
+            Ok(queries) => queries,
+            Err(error) if matches!(error.kind, ErrorKind::Setup | ErrorKind::Query | ErrorKind::Schema) => None,
+            Err(error) => return Err(error),
+        };
+        let Some(queries) = queries else {
+            tracing::debug!("the {} does not tell how many queries it is running, so nothing pauses for it", self.side);
+            self.state = State::CannotTell;
+            return Ok(0);
+        };
+        self.state = State::Answered { at: Instant::now(), queries };
+        Ok(queries)
+    }
+}
