@@ -12,7 +12,8 @@ pub enum Method {
     /// disconnected, so nothing can prove that all of them would take it.
     Auto,
     Builtin,
-    /// A run that began as `Builtin` has connected again. It stays so unless that has been ruled out meanwhile.
+    /// The operator has consented to the writes before: the run began as `Builtin` and has connected again, or it
+    /// replays an agent's. It is `Builtin` unless that has been ruled out meanwhile.
     BuiltinIfPossible,
     Independent,
 }

@@ -35,7 +35,7 @@ pub use judge::{Finding, Reading, judge};
 pub use mutation::{MUTATION, Mutation};
 pub use pairing::{Pairing, Subject, pair};
 pub use planning::{PlanOptions, plan};
-pub use reorder::{Claims, Move, group_by_claims, reorder};
+pub use reorder::{Claims, Move, group_by_claims, loose_hash, reorder};
 pub use rewind::{copies_rewound, judge_rewound};
 pub use rule::{Decision, Liveness, Rule, Stillness};
 pub use selection::{Rules, Selection};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proto::{DiffKind, Index, RowDiff, Value, View};
+use proto::{DiffKind, Index, Key, RowDiff, Value, View};
 
 /// Marks the hash of a value that only may be unique.
 const GUESS: u64 = 1 << 63;
@@ -45,15 +45,20 @@ impl Claims {
         }
         // An extra row whose key is spelled like a missing one's may be all that the target has of that row.
         if !is_update && !view.keyless && diff.key.has_text() {
-            let mut hasher = DefaultHasher::new();
-            for value in &diff.key.0 {
-                hash_loosely(value, usize::MAX, &mut hasher);
-            }
             let side = if diff.kind() == DiffKind::Extra { &mut claims.frees } else { &mut claims.takes };
-            side.push(hasher.finish() >> 1);
+            side.push(loose_hash(&diff.key) >> 1);
         }
         (!claims.frees.is_empty() || !claims.takes.is_empty()).then_some(claims)
     }
+}
+
+/// A hash that is the same for keys which differ only in letter case, accents or trailing spaces.
+pub fn loose_hash(key: &Key) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for value in &key.0 {
+        hash_loosely(value, usize::MAX, &mut hasher);
+    }
+    hasher.finish()
 }
 
 /// Splits writes into groups, so that no write takes a value which a write of another group gives up. Each group has

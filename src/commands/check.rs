@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use check::{Observer, StoredRun};
+use check::{Method, Observer, StoredRun};
 use comparator::{Rules, Selection};
 use futures_util::future::join_all;
 use indicatif::HumanCount;
@@ -13,7 +13,7 @@ use proto::{TableName, lock};
 use super::common::stop_signal;
 use super::start::Earlier;
 use super::target_check::{NO_TABLE, SharedOutput, TargetCheck};
-use super::targets::{Targets, fleets};
+use super::targets::{Target, Targets, fleets};
 use crate::logging;
 use crate::options::{Options, number};
 use crate::report::{Outcome, Output, Report, Reports, TableReport};
@@ -36,7 +36,15 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
     }
     let is_of_cluster = options.switch("all-databases")? && options.text("only-failed").is_none();
     let batch = each[0].settings.run.clone();
-    stored.iter().for_each(|stored| each.iter_mut().for_each(|target| target.settings.run.clone_from(&stored.run)));
+    if let Some(stored) = &stored {
+        for Target { settings, .. } in &mut each {
+            settings.run.clone_from(&stored.run);
+            // The agent has just written these tables, so every replica has had to take them already.
+            if settings.method == Method::Auto {
+                settings.method = Method::BuiltinIfPossible;
+            }
+        }
+    }
     let (starts, output) = (earlier.start(&mut each, &batch, &store)?, SharedOutput::default());
     let new = |(target, start)| TargetCheck::new(target, start, (&store, keep_runs), &output).map(Arc::new);
     let checks = each.into_iter().zip(starts).map(new).collect::<Result<Vec<_>>>()?;

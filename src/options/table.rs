@@ -60,7 +60,7 @@ use Shape::*;
 pub const OPTIONS: &[Spec] = &[
     spec(Servers, One, ["source", "URL", "", "The source, as SCHEME://USER:PASSWORD@HOST:PORT"]),
     spec(Servers, Many, ["target", "URL", "", "A replica or migration target; each gets its own verdict"]),
-    spec(Servers, Switch, ["replicas", "", "", "Also check the source's replicas, and theirs, with the first target's login"]),
+    spec(Servers, Switch, ["replicas", "", "", "Also check the source's replicas, and theirs, with the first target's login; for repair --via source, look at them"]),
     spec(Servers, Switch, ["all-databases", "", "", "PostgreSQL: check each database of the source against the target's of its name"]),
 
     spec(Tables, List, ["include", "PATTERN", "", "Check tables whose DB.TABLE matches this glob; by default, all"]),

@@ -190,7 +190,7 @@ impl<'a> Repairer<'a> {
         }
         // The rows to be deleted may be in the way by a constraint that the catalog does not explain.
         let is_atomic = self.relay.is_none() && !permit.plan().target.table.lacks_snapshots;
-        if is_atomic && refused.is_few() && permit.plan().target.uncompared_columns().is_empty() {
+        if is_atomic && refused.is_few() {
             let joined = Group::joined(&refused.deletes, &refused.writes);
             if self.refusal(permit, &[joined]).await?.is_none() {
                 return Ok(None);

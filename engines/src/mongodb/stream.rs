@@ -224,7 +224,7 @@ impl Reader {
         };
         let key = json::key(&id);
         let mut cells = Vec::new();
-        if detail == Detail::Rows && !matches!(write, Write::Delete) {
+        if detail >= Detail::Rows && !matches!(write, Write::Delete) {
             cells.push(Cell::Value(key.0[0].clone()));
             cells.extend((view.fields.len() > 1).then(|| write.cell()));
         }

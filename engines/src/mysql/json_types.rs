@@ -11,8 +11,8 @@ use super::words;
 
 /// The server refuses a document that is deeper.
 const MAX_DEPTH: usize = 100;
-/// This is how the server prints a binary string of the only kind that a literal can make.
-const VARBINARY_PREFIX: &str = "base64:type15:";
+/// The server prints a binary string as this, the number of its type, a colon, and its bytes in base64.
+const BINARY_PREFIX: &str = "base64:type";
 
 /// A number or a string in a document.
 #[derive(Debug, PartialEq)]
@@ -20,6 +20,12 @@ pub struct Member<'a> {
     pub path: String,
     /// As the document's text has it.
     token: &'a str,
+}
+
+/// Whether the document may have a binary string. `literal` gives each the one binary type that a function returns,
+/// which depends on the server's version and on the length.
+pub fn may_have_binary(document: &str) -> bool {
+    document.contains(BINARY_PREFIX)
 }
 
 /// The members whose text could be that of more than one type.
@@ -48,7 +54,7 @@ fn collect<'a>(token: &'a str, path: String, depth: usize, members: &mut Vec<Mem
         [b'"', text @ .., b'"'] => {
             let is_temporal =
                 text.len() >= "00:00:00".len() && text.iter().all(|byte| b"0123456789-:. ".contains(byte));
-            if is_temporal || text.starts_with(b"base64:type") {
+            if is_temporal || text.starts_with(BINARY_PREFIX.as_bytes()) {
                 members.push(Member { path, token });
             }
         }
@@ -95,7 +101,8 @@ fn typed(token: &str, type_name: &str) -> Option<String> {
         "DATE" => format!("CAST({} AS DATE)", words::text(text)),
         "TIME" | "DATETIME" => format!("CAST({} AS {type_name}(6))", words::text(text)),
         "BLOB" | "OPAQUE" => {
-            let base64 = text.strip_prefix(VARBINARY_PREFIX)?.replace(r"\n", "").replace(r"\/", "/");
+            let (_, base64) = text.strip_prefix(BINARY_PREFIX)?.split_once(':')?;
+            let base64 = base64.replace(r"\n", "").replace(r"\/", "/");
             format!("FROM_BASE64({})", words::text(&base64))
         }
         _ => return None,
@@ -124,7 +131,6 @@ mod tests {
     #[test]
     fn a_type_that_no_literal_has_gives_no_sql() {
         assert_eq!(sql(r#"["base64:type16:AQ=="]"#, &["BIT"]), None);
-        assert_eq!(sql(r#"["base64:type252:AQ=="]"#, &["BLOB"]), None);
         assert_eq!(sql("[1]", &[]), None);
     }
 }

@@ -125,14 +125,19 @@ impl Topology {
     }
 }
 
-/// The replicas that are connected to it now. `None` if it does not tell.
-pub async fn list_replicas(server: &Server) -> Result<Option<Vec<Record>>> {
+/// The readers of its binlog that have registered as replicas, as rowproof's own do. `None` if it does not tell.
+pub async fn list_registered_readers(server: &Server) -> Result<Option<Vec<Record>>> {
     if !server.has_binlog() {
         return Ok(Some(Vec::new()));
     }
     let sql = if server.is_mariadb() || server.version() < (8, 1) { "SHOW SLAVE HOSTS" } else { "SHOW REPLICAS" };
     // MySQL 5.7 sends a broken row for a reader that has no UUID.
-    let replicas = server.reads.session().await?.try_records(sql).await.ok().flatten();
+    Ok(server.reads.session().await?.try_records(sql).await.ok().flatten())
+}
+
+/// The replicas that are connected to it now. `None` if it does not tell.
+pub async fn list_replicas(server: &Server) -> Result<Option<Vec<Record>>> {
+    let replicas = list_registered_readers(server).await?;
     // A reader of rowproof's own has an id in the upper half, and no port.
     let is_other = |replica: &Record| {
         replica.number::<u32>("Server_id").is_none_or(|id| id < 1 << 31) || replica.text("Port") != "0"

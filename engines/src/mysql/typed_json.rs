@@ -34,11 +34,24 @@ pub async fn read_types(session: &mut Session, view: &View, rows: &mut [Row]) ->
             for batch in members.chunks(MEMBERS_PER_QUERY) {
                 types.extend(ask(session, view, codec, &condition, batch).await?);
             }
-            let literal = json_types::literal(&text, &members, &types);
+            let mut literal = json_types::literal(&text, &members, &types);
+            if let Some(sql) = &literal
+                && json_types::may_have_binary(&text)
+                && !prints_as(session, sql, &text).await?
+            {
+                literal = None;
+            }
             *value = Value::TypedJson(Box::new(TypedJson { text, literal }));
         }
     }
     Ok(())
+}
+
+/// Whether the document that this SQL builds has this text.
+async fn prints_as(session: &mut Session, sql: &str, text: &str) -> Result<bool> {
+    let printed = session.value(&format!("SELECT CAST(CAST({sql} AS JSON) AS CHAR)")).await?;
+    // MySQL 5.7 leaves the line breaks in base64 unescaped.
+    Ok(printed.replace('\n', "\\n") == text)
 }
 
 /// A condition for the rows with this key. Where several may have it, `document` is a column and the text it must have.

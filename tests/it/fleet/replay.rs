@@ -27,10 +27,10 @@ async fn two_replays_under_writes_read_little_of_the_source() {
     c.run_unlogged("UPDATE shop.orders SET hits = 1 WHERE id = 42").await;
 
     let before = rows_read(source).await;
-    let report = towards(source, &[a]).run(&["replay", "--method=builtin"]).await.exits(0).json();
+    let report = towards(source, &[a]).run(&["replay"]).await.exits(0).json();
     assert_eq!((&report["run"], &report["filters"]["include"][0]), (&run.as_str().into(), &"shop.*".into()));
     assert_eq!(
-        summary(&towards(source, &[c]).run(&["replay", &run, "--method=builtin"]).await.exits(1).json()),
+        summary(&towards(source, &[c]).run(&["replay", &run]).await.exits(1).json()),
         "inconsistent, changed 42"
     );
     let read = rows_read(source).await - before;
@@ -53,7 +53,7 @@ async fn a_write_that_is_lost_after_the_agent_has_read_its_row() {
         "UPDATE shop.orders SET hits = 5 WHERE id = 42; DELETE FROM shop.items WHERE sku = 'SKU-000007' AND line = 1",
     )
     .await;
-    let report = rowproof.run(&["replay", "--method=builtin"]).await.exits(1).json();
+    let report = rowproof.run(&["replay"]).await.exits(1).json();
     assert_eq!(summary(&report), "inconsistent, extra SKU-000007/1, changed 42");
     rowproof.run(&["compare"]).await.exits(1);
     rowproof.run(&["repair", "--apply"]).await.exits(0);

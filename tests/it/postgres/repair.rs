@@ -63,7 +63,7 @@ async fn a_refused_row_holds_up_no_other_and_no_cascade_is_set_off() {
     };
     let outcome = repair("public.t").await.exits(1);
     assert_eq!(outcome.counts("public.t"), [1, 0, 0]);
-    assert!(outcome.table("public.t")["reason"].as_str().unwrap().contains("refused"), "{outcome:?}");
+    assert!(outcome.table("public.t")["reason"].as_str().unwrap().contains("column s cannot hold"), "{outcome:?}");
     assert_eq!(target.value("SELECT count(*) FROM t").await, "29");
     assert_eq!(repair("public.bag").await.exits(1).counts("public.bag"), [1, 1, 0]);
     assert_eq!(repair("public.late").await.exits(1).counts("public.late"), [1, 0, 0]);

@@ -48,7 +48,7 @@ async fn structure_gets_a_note_and_a_table_that_is_left_out_stays_open() {
 }
 
 #[tokio::test]
-async fn mongodb_waits_only_while_something_may_be_pending() {
+async fn mongodb_is_repaired_at_once_unless_something_may_be_pending() {
     let (target, standalone, set) =
         tokio::join!(Mongo::standalone(&[]), Mongo::standalone(&[]), Mongo::replica_set(&[]));
     let insert = |id: i32| doc! { "insert": "t", "documents": [{ "_id": id }] };
@@ -75,9 +75,8 @@ async fn mongodb_waits_only_while_something_may_be_pending() {
     }
     let rowproof = Rowproof::between(set.url(), target.url());
     rowproof.check(&[&AT_REST[..], &["--no-structure"]].concat()).await.exits(1);
-    let since = std::time::Instant::now();
-    rowproof.run(&["repair", "--apply", "--max-lag=3s", "--recheck-interval=10ms"]).await.exits(0);
-    assert!(since.elapsed().as_secs() >= 3);
+    let left = rowproof.run(&["repair", "--apply", "--max-lag=300ms", "--recheck-interval=10ms"]).await.exits(1);
+    assert!(left.counts("c.t") == [1, 0, 0] && left.stdout.contains("may be on its way"), "{left:?}");
 }
 
 #[tokio::test]

@@ -80,7 +80,7 @@ async fn what_a_publication_withholds_stays_withheld() {
     source.run("DELETE FROM archive WHERE id = 1").await;
     target.run("DELETE FROM t WHERE id = 1; UPDATE t SET v = 0 WHERE id = 2").await;
     assert_eq!(rowproof.check(&[]).await.exits(1).counts("public.t"), [1, 0, 1]);
-    let script = rowproof.run(&["repair"]).await.exits(0).stdout;
+    let script = rowproof.run(&["repair"]).await.exits(3).stdout;
     assert!(!script.contains("'secret'") && !script.contains("DELETE"), "{script}");
     assert_eq!(apply(&rowproof, &[]).await.exits(1).counts("public.archive"), [0, 1, 0]);
     assert_eq!(printed(&target, "public.t").await, (1..=5).map(|n| format!("({n},{n},)")).collect::<Vec<_>>());

@@ -55,8 +55,9 @@ async fn rows_that_are_not_this_links_to_bring_or_to_take() {
     let outcome = apply(&rowproof, &[]).await.exits(1);
     assert_eq!(
         ["t", "u", "late"].map(|name| outcome.counts(&format!("public.{name}"))),
-        [[3, 0, 0], [0, 1, 0], [1, 0, 0]]
+        [[3, 0, 0], [0, 0, 0], [1, 0, 0]]
     );
+    assert_eq!(outcome.table("public.u")["undecided"], 1);
     assert!(
         ["subscription two feeds it too", "Refresh the publication"].iter().all(|words| outcome.stdout.contains(words))
     );

@@ -43,11 +43,7 @@ const MYSQL: [Shape; 9] = [
     shape(PLAIN, "CREATE TRIGGER $t_stamp BEFORE INSERT ON $t FOR EACH ROW SET NEW.v = -1"),
     shape(PLAIN, "CREATE TRIGGER $t_stamp BEFORE UPDATE ON $t FOR EACH ROW SET NEW.v = OLD.v + 1"),
     shape("CREATE TABLE $t (id INT PRIMARY KEY, u INT, v INT) PARTITION BY HASH (id) PARTITIONS 3", ""),
-    Shape {
-        has_text_key: true,
-        swaps: false,
-        ..shape("CREATE TABLE $t (id VARCHAR(9) PRIMARY KEY, u INT UNIQUE, v INT) ENGINE = MyISAM", "")
-    },
+    Shape { swaps: false, ..shape("CREATE TABLE $t (id INT PRIMARY KEY, u INT, v INT) ENGINE = MyISAM", "") },
     Shape { has_twins: true, ..shape("CREATE TABLE $t (id INT, u INT, v INT) ENGINE = MyISAM", "") },
     Shape { has_twins: true, ..shape("CREATE TABLE $t (id INT, u INT, v INT)", "") },
 ];

@@ -10,22 +10,23 @@ use crate::support::Rowproof;
 async fn a_respelled_key_and_a_swap_outlast_a_refusal_also_under_force() {
     for flavor in [Flavor::MySql57, Flavor::MySql84, Flavor::MariaDb] {
         let pair = Pair::unrelated(flavor).await;
-        let tables = |room: u8| {
+        // Only the server knows which characters a legacy character set lacks.
+        let tables = |charset: &str| {
             format!(
-                "CREATE DATABASE shop; USE shop; CREATE TABLE names (id VARCHAR(9) PRIMARY KEY, v VARCHAR({room})); \
-                 CREATE TABLE swaps (id INT PRIMARY KEY, u INT UNIQUE, v VARCHAR({room})); INSERT INTO"
+                "CREATE DATABASE shop; USE shop; CREATE TABLE names (id VARCHAR(9) PRIMARY KEY, v VARCHAR(9) CHARSET {charset}); \
+                 CREATE TABLE swaps (id INT PRIMARY KEY, u INT UNIQUE, v VARCHAR(9) CHARSET {charset}); INSERT INTO"
             )
         };
         // The extra rows would put a commit between the delete and the insert.
         let extra: String = (0..150).map(|number| format!(", ('x{number}', '')")).collect();
-        let source = "names VALUES ('a', 'too long'), ('b', ''); INSERT INTO swaps VALUES (1, 1, 'too long'), (2, 2, 'too long'), \
-            (3, 3, 'too long'), (4, 4, ''), (5, 5, ''), (6, 6, 'too long')";
+        let source = "names VALUES ('a', '数'), ('b', ''); INSERT INTO swaps VALUES (1, 1, '数'), (2, 2, '数'), \
+            (3, 3, '数'), (4, 4, ''), (5, 5, ''), (6, 6, '数')";
         let target = format!(
             "names VALUES ('A', 'old'), ('B', 'old'){extra}; \
              INSERT INTO swaps VALUES (1, 2, ''), (2, 1, ''), (3, 4, ''), (4, 3, ''), (5, 6, ''), (6, 5, '')"
         );
-        pair.source.run(&format!("{} {source}", tables(9))).await;
-        pair.target.run(&format!("{} {target}", tables(3))).await;
+        pair.source.run(&format!("{} {source}", tables("utf8mb4"))).await;
+        pair.target.run(&format!("{} {target}", tables("latin2"))).await;
         let (rowproof, swaps) = (Rowproof::new(&pair), contents(&pair.target, "shop.swaps").await);
         let script = script(&rowproof).await;
         let names =
@@ -38,7 +39,8 @@ async fn a_respelled_key_and_a_swap_outlast_a_refusal_also_under_force() {
         apply(&rowproof, &["--fence=none"]).await.exits(1);
         assert_eq!((names().await, contents(&pair.target, "shop.swaps").await), ("A,b".into(), swaps));
 
-        pair.target.run("USE shop; ALTER TABLE names MODIFY v VARCHAR(9); ALTER TABLE swaps MODIFY v VARCHAR(9)").await;
+        let widen = "MODIFY v VARCHAR(9) CHARSET utf8mb4";
+        pair.target.run(&format!("ALTER TABLE shop.names {widen}; ALTER TABLE shop.swaps {widen}")).await;
         run_script(&pair.target, &script).await;
         for table in ["shop.names", "shop.swaps"] {
             pair.assert_same_rows(table).await;
@@ -47,7 +49,7 @@ async fn a_respelled_key_and_a_swap_outlast_a_refusal_also_under_force() {
 }
 
 #[tokio::test]
-async fn a_respelled_key_holds_up_no_other_row_and_a_rounded_one_undoes_none() {
+async fn a_respelled_key_holds_up_no_other_row_and_a_rounded_one_is_left() {
     let pair = Pair::unrelated(Flavor::MySql84).await;
     let tables = |digits: u8| {
         format!(
@@ -68,7 +70,7 @@ async fn a_respelled_key_holds_up_no_other_row_and_a_rounded_one_undoes_none() {
     for table in ["shop.accents", "shop.cased", "shop.lowered"] {
         pair.assert_same_rows(table).await;
     }
-    assert_eq!(pair.target.value("SELECT GROUP_CONCAT(k) FROM shop.rounded").await, "a");
+    assert_eq!(pair.target.value("SELECT GROUP_CONCAT(k) FROM shop.rounded").await, "z");
 }
 
 #[tokio::test]

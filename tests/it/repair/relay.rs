@@ -51,6 +51,22 @@ async fn it_mends_read_only_replicas_down_a_chain() {
 }
 
 #[tokio::test]
+async fn it_is_refused_while_a_healthy_replica_is_behind_the_damaged_one() {
+    let [primary, middle, below] = chain(Flavor::MariaDb, &["--log-slave-updates=1"]).await;
+    primary.run(&table(10)).await;
+    link(&primary, &middle).sync().await;
+    link(&middle, &below).sync().await;
+    middle.run_unlogged(super::rig::DAMAGE).await;
+    let rowproof = Rowproof::between(primary.url(), middle.url());
+    let end = primary.binlog_end().await;
+    rowproof.check(&[]).await.exits(1);
+    apply(&rowproof, &["--via=source"]).await.refuses(&["would also reach", "Add --replicas"]);
+    apply(&rowproof, &["--via=source", "--replicas"]).await.refuses(&["does not have the same damage"]);
+    assert_eq!(primary.binlog_end().await, end);
+    link(&middle, &below).assert_replica_healthy().await;
+}
+
+#[tokio::test]
 async fn it_overwrites_no_newer_value() {
     for flavor in [Flavor::MySql84, Flavor::MariaDb] {
         let pair = Pair::replicated(flavor).await;

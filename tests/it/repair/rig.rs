@@ -36,6 +36,41 @@ pub async fn run_script(server: &Server, path: &str) {
     assert!(ran.status.success(), "{ran:?}");
 }
 
+/// Neither the script of a check, nor a printed one, nor `--apply` changes the table, and each says why. `args` are the
+/// check's, and `status` is its exit status.
+pub async fn assert_left(rowproof: &Rowproof, target: &Server, table: &str, args: &[&str], status: i32, words: &str) {
+    let before = contents(target, table).await;
+    let path = rowproof.path("left.sql");
+    rowproof.check(&[args, &["--rechecks=0", "--no-structure", "--repair-sql", &path]].concat()).await.exits(status);
+    let printed = rowproof.run(&["repair", "--rechecks=0"]).await.exits(3).stdout;
+    for script in [std::fs::read_to_string(&path).unwrap(), printed] {
+        assert!(script.contains(words), "{words:?} in {script}");
+        std::fs::write(&path, script).unwrap();
+        run_script(target, &path).await;
+    }
+    let applied = apply(rowproof, &[]).await.exits(status);
+    assert!(applied.stdout.contains(words), "{words:?} in {}", applied.stdout);
+    assert_eq!(contents(target, table).await, before);
+}
+
+/// Adds a channel named `second`, which reads what a MariaDB server logs from now on.
+pub async fn add_channel(target: &Server, upstream: &Server) {
+    let (file, offset) = upstream.binlog_end().await;
+    let change = format!(
+        "CHANGE MASTER 'second' TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {}, MASTER_USER = 'root', \
+         MASTER_LOG_FILE = '{file}', MASTER_LOG_POS = {offset}, MASTER_USE_GTID = no; START SLAVE 'second'",
+        upstream.port
+    );
+    target.run(&change).await;
+}
+
+/// Waits until that channel has applied all that its server has logged. It fails if the channel has stopped.
+pub async fn sync_channel(target: &Server, upstream: &Server) {
+    let (file, offset) = upstream.binlog_end().await;
+    let wait = format!("SELECT IFNULL(MASTER_POS_WAIT('{file}', {offset}, 30, 'second'), -1) >= 0");
+    assert_eq!(target.value(&wait).await, "1");
+}
+
 /// No way out of the program offers a repair.
 pub async fn assert_all_refuse(rowproof: &Rowproof, words: &str) {
     let script = rowproof.path("refused.sql");

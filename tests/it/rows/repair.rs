@@ -129,7 +129,9 @@ async fn apply_never_rewrites_a_primary_from_its_replica() {
 #[tokio::test]
 async fn a_refused_row_holds_up_no_other_and_what_was_not_read_is_not_passed() {
     let pair = Pair::unrelated(Flavor::MariaDb).await;
-    let table = |width: u8| format!("CREATE DATABASE c; CREATE TABLE c.t (id INT PRIMARY KEY, s VARCHAR({width}))");
+    let table = |width: u8| {
+        format!("CREATE DATABASE c; CREATE TABLE c.t (id INT PRIMARY KEY, s TEXT, CHECK (LENGTH(s) <= {width}))")
+    };
     pair.source
         .run(&format!("{}; USE c; INSERT INTO t SELECT seq, IF(seq = 2, 'too long', 'ok') FROM seq_1_to_300", table(9)))
         .await;
@@ -137,8 +139,8 @@ async fn a_refused_row_holds_up_no_other_and_what_was_not_read_is_not_passed() {
     let rowproof = Rowproof::new(&pair);
     let first = rowproof.check(&["--rechecks=0", "--no-structure", "--fail-fast", "--chunk-rows=3"]).await.exits(1);
     assert!(first.counts("c.t")[0] < 300);
-    let outcome = rowproof.run(&["repair", "--apply", "--max-lag=10ms", "--chunk-rows=100"]).await.exits(1);
+    let outcome = rowproof.run(&["repair", "--apply", "--rechecks=0", "--chunk-rows=100"]).await.exits(1);
     assert_eq!(outcome.counts("c.t"), [1, 0, 0]);
-    assert!(outcome.table("c.t")["reason"].as_str().unwrap().contains("refused a value (error 1406)"));
+    assert!(outcome.table("c.t")["reason"].as_str().unwrap().contains("error 4025"));
     assert_eq!(pair.target.value("SELECT COUNT(*) FROM c.t").await, "299");
 }

@@ -97,7 +97,7 @@ impl<E: FnMut(Vec<Step>, Phase) -> Result<()>> Order<'_, E> {
             self.leave(&diffs, WITH_OTHERS);
             return Ok(());
         }
-        if replaces && let Some(why) = self.proofs.lacking_for_replacement() {
+        if replaces && let Some(why) = self.proofs.lacking_for_replacement(&diffs) {
             self.leave(&diffs, why);
             return Ok(());
         }

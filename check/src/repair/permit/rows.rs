@@ -1,5 +1,7 @@
 //! The proofs that a row and the two catalogs give, with no further reading.
 
+use std::collections::HashSet;
+
 use engines::{Dialect, Storage};
 use proto::{Column, DiffKind, Field, Kind, Plan, RowDiff, Trigger, Value, View};
 
@@ -174,17 +176,20 @@ impl<'a> RowProofs<'a> {
         ))
     }
 
-    /// Why no extra row may be deleted for a missing one to take its place, if that is so.
-    pub fn lacking_for_replacement(&self) -> Option<&'static str> {
+    /// Why the extra rows among `diffs` may not be deleted for the missing ones to take their place, if that is so.
+    pub fn lacking_for_replacement(&self, diffs: &[RowDiff]) -> Option<&'static str> {
+        let keys_of = |kind: DiffKind| -> HashSet<u64> {
+            diffs.iter().filter(|diff| diff.kind() == kind).map(|diff| comparator::loose_hash(&diff.key)).collect()
+        };
         if self.plan.target.table.lacks_snapshots {
             Some(
                 "a row would be deleted to make room for another, and with no transactions it would be lost if the \
                  insert failed. Correct its key or its unique value by hand",
             )
-        } else if self.has_uncompared_columns {
+        } else if self.has_uncompared_columns && !keys_of(DiffKind::Extra).is_disjoint(&keys_of(DiffKind::Missing)) {
             Some(
-                "a row would be deleted to make room for another, which would not get its uncompared columns. Correct \
-                 its key or its unique value by hand",
+                "its key is spelled otherwise on the target, and the row would lose its uncompared columns if it were \
+                 inserted again. Correct the key by hand",
             )
         } else {
             None

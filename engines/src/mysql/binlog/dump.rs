@@ -129,8 +129,11 @@ fn request<'a>(server: &Server, start: Start<'a>) -> Result<(BinlogStreamRequest
     // The server drops any other reader with the same id, and people number their replicas from the bottom.
     let request = BinlogStreamRequest::new(rand::random_range(1 << 31..u32::MAX));
     let period = HEARTBEAT.as_nanos();
+    // MySQL 5.7 cannot list its replicas while one of them has no UUID.
+    let uuid = uuid::Uuid::from_u128(rand::random());
     let settings = format!(
-        "SET @master_heartbeat_period={period}, @source_heartbeat_period={period}, @mariadb_slave_capability=4"
+        "SET @master_heartbeat_period={period}, @source_heartbeat_period={period}, @mariadb_slave_capability=4, \
+         @slave_uuid='{uuid}'"
     );
     Ok(match start {
         Start::At { file, offset } => (request.with_filename(file.as_bytes()).with_pos(offset.into()), settings),

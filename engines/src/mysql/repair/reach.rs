@@ -94,9 +94,10 @@ async fn refuse_unknown_readers(server: &Server, known: &[Arc<Server>]) -> Resul
         drop(session);
         return Err(server.lacks("PROCESS", "*.*").await);
     }
-    let sql = "SELECT USER FROM information_schema.PROCESSLIST \
-               WHERE COMMAND LIKE 'Binlog Dump%' AND USER <> SUBSTRING_INDEX(USER(), '@', 1)";
-    if session.records(sql).await?.len() > listed.len() {
+    let sql = "SELECT ID FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'";
+    let readers = session.records(sql).await?.len();
+    drop(session);
+    if readers > topology::list_registered_readers(server).await?.map_or(0, |registered| registered.len()) {
         return Err(refusal(&format!(
             "a client that is no replica reads the binlog of {name}, and may stop at a statement"
         )));

@@ -89,12 +89,12 @@ impl<'a> Mending<'a> {
                 update => update.into_iter().collect(),
             },
         };
-        let is_error = |(codec, (_, value)): (&Codec, (usize, &Value))| match (&codec.base, value) {
-            (Base::Enum(labels), Value::Text(label)) => label.is_empty() && !labels.contains(label),
+        let may_be_error = |(codec, (_, value)): (&Codec, (usize, &Value))| match (&codec.base, value) {
+            (Base::Enum(_), Value::Text(label)) => label.is_empty(),
             (Base::Enum(_), Value::Int(index)) => *index == 0,
             _ => false,
         };
-        match self.codecs.iter().zip(self.diff.values_to_write()).any(is_error) && !statements.is_empty() {
+        match self.codecs.iter().zip(self.diff.values_to_write()).any(may_be_error) && !statements.is_empty() {
             true => [vec![LENIENT.into()], statements, vec![STRICT.into()]].concat(),
             false => statements,
         }
