@@ -16,8 +16,9 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// Returns `None` if the write cannot get in another's way. `view` is the target's.
-    pub fn of(view: &View, diff: &RowDiff) -> Option<Self> {
+    /// Returns `None` if the write cannot get in another's way. `view` is the target's, and `plain_key` is the
+    /// row's key without what that engine's index overlooks.
+    pub fn of(view: &View, diff: &RowDiff, plain_key: &Key) -> Option<Self> {
         let mut claims = Self::default();
         let is_update = diff.kind() == DiffKind::Changed;
         let is_written = |field: usize| !is_update || diff.lacks(field);
@@ -46,7 +47,7 @@ impl Claims {
         // An extra row whose key is spelled like a missing one's may be all that the target has of that row.
         if !is_update && !view.keyless && diff.key.has_text() {
             let side = if diff.kind() == DiffKind::Extra { &mut claims.frees } else { &mut claims.takes };
-            side.push(loose_hash(&diff.key) >> 1);
+            side.push(loose_hash(plain_key) >> 1);
         }
         (!claims.frees.is_empty() || !claims.takes.is_empty()).then_some(claims)
     }

@@ -289,8 +289,8 @@ pub trait ChangeLog: Send + Sync {
         Ok(None)
     }
 
-    /// The oldest place that the server has kept, unless it takes more than about `bytes` to read from there.
-    async fn oldest(&self, _bytes: u64) -> Result<Option<Resume>> {
+    /// Where the log begins, if the server has purged none of it and it is no longer than about `bytes`.
+    async fn beginning(&self, _bytes: u64) -> Result<Option<Resume>> {
         Ok(None)
     }
 

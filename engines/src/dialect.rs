@@ -1,7 +1,7 @@
 //! An engine's statements as text.
 
 use jiff::Timestamp;
-use proto::{Advance, Column, DiffKind, Result, RowDiff, Span, Step, TableName, Value, View};
+use proto::{Advance, Column, DiffKind, Key, Result, RowDiff, Span, Step, TableName, Value, View};
 
 use crate::ScriptTarget;
 
@@ -58,9 +58,7 @@ pub trait Dialect: Send + Sync {
     }
 
     /// What the view's columns can store.
-    fn storage(&self, _view: &View) -> Box<dyn Storage> {
-        Box::new(StoresAnything)
-    }
+    fn storage(&self, view: &View) -> Box<dyn Storage>;
 
     /// What users call the change log.
     fn log_name(&self) -> &'static str {
@@ -117,12 +115,12 @@ pub trait Storage: Send + Sync {
     fn survives_lift(&self, _column: &Column) -> bool {
         true
     }
+
+    /// One form for all the keys that the index takes for this one, letter case, accents and padding aside.
+    fn plain_key(&self, key: &Key) -> Key {
+        key.clone()
+    }
 }
-
-/// A document is written as the very bytes that were read.
-struct StoresAnything;
-
-impl Storage for StoresAnything {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {

@@ -46,6 +46,8 @@ pub struct Role {
     pub upstreams: Option<Vec<String>>,
     /// That of them which is a group, and whether it has other members.
     pub group: Option<(String, bool)>,
+    /// Other servers or tasks may read its log, and so get what is written to it. It is found out only for a target.
+    pub has_followers: bool,
     /// It keeps no log that any task could follow.
     pub is_unfollowable: bool,
     /// The application cannot write to it.

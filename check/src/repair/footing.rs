@@ -21,6 +21,8 @@ pub struct Footing {
     /// The target's group, if it has other members.
     group: Option<String>,
     replicates: bool,
+    /// Replicas of the target would get a logged write.
+    has_followers: bool,
     /// The application can write to the target, and not to the source.
     looks_swapped: bool,
     /// The run's plans tell what the link leaves out and what else feeds the target. An earlier release's do not.
@@ -38,6 +40,7 @@ impl Footing {
             shares_group: link.has_lead(Route::Group),
             group: target.group.clone().filter(|(_, has_others)| *has_others).map(|(name, _)| name),
             replicates: link.target_replicates(),
+            has_followers: target.has_followers,
             looks_swapped: source.is_passive && !target.is_passive,
             knows_inflow: true,
             script: link.target.identity().script.clone(),
@@ -76,6 +79,11 @@ impl Footing {
                 "the target is in {group}, which a member leaves when it cannot apply a write. Check the other members: if \
                  all have the same damage, add --repair-binlog on; if this one alone, --repair-binlog off"
             ));
+        } else if self.has_followers && logged.is_none() && !self.script.local.is_empty() {
+            return refuse(
+                "the target may have replicas, and one that lacks the damage would stop on a logged repair. Check them: \
+                 if all have the same damage, add --repair-binlog on; if the target alone, --repair-binlog off",
+            );
         }
         let unlogged = logged.map_or(self.replicates || self.backflow == Backflow::Yes, |logged| !logged);
         match &self.unfenced {

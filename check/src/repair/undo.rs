@@ -77,7 +77,8 @@ impl<'a> Inverter<'a> {
         };
         let stored = &old.values[compared..];
         let stored_now = written.map_or_else(|| self.unlike(diff, stored), |row| row.values[compared..].to_vec());
-        // The compared fields say which row it is, and the stored ones what it gets back.
+        // The compared fields say which row it is, and the stored ones what it gets back. The stored ones are marked
+        // as moving, which keeps them out of the statement's test of the row.
         let inverse = RowDiff {
             source: Some([now, stored].concat()),
             target: Some([now, &stored_now].concat()),
@@ -105,7 +106,8 @@ impl<'a> Inverter<'a> {
         })
     }
 
-    /// `stored`, with some other value in each column that the step writes.
+    /// `stored`, with some other value in each column that the step writes. A statement sets only the fields that
+    /// differ, and what the write has stored is not known here. These values never reach the server.
     fn unlike(&self, diff: &RowDiff, stored: &[Value]) -> Vec<Value> {
         let written: Vec<usize> = diff.changed_fields().map(|(at, ..)| self.view.fields[at].column).collect();
         let fields = self.wide.fields[self.view.fields.len()..].iter().zip(stored);

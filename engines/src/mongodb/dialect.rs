@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::edit::Edit;
 use super::{paths, query};
-use crate::{Dialect, Difference, End, Frame, Interpreter, ScriptTarget};
+use crate::{Dialect, Difference, End, Frame, Interpreter, ScriptTarget, Storage};
 
 pub struct MongoDialect;
 
@@ -54,6 +54,10 @@ impl Dialect for MongoDialect {
         steps.iter().flat_map(|step| statements(view, step)).collect()
     }
 
+    fn storage(&self, _: &View) -> Box<dyn Storage> {
+        Box::new(Documents)
+    }
+
     fn log_name(&self) -> &'static str {
         "change stream"
     }
@@ -90,6 +94,36 @@ impl Dialect for MongoDialect {
             (Value::Bytes(source), Value::Bytes(target)) => paths::differences(source, target),
             _ => vec![Difference::of(column, source, target)],
         }
+    }
+}
+
+/// A document is written as the very bytes that were read, so a collection can hold any.
+struct Documents;
+
+impl Storage for Documents {
+    fn plain_key(&self, key: &Key) -> Key {
+        match serde_json::from_str(&key.0[0].to_string()) {
+            Ok(id) => Key(vec![Value::Text(untyped(id).to_string())]),
+            Err(_) => key.clone(),
+        }
+    }
+}
+
+/// Extended JSON without the types that an index overlooks: those of numbers, and that of a symbol.
+fn untyped(json: serde_json::Value) -> serde_json::Value {
+    use serde_json::Value::{Array, Number, Object};
+    match json {
+        Number(number) => json!(number.as_f64()),
+        Array(items) => items.into_iter().map(untyped).collect(),
+        Object(fields) => match fields.iter().next() {
+            Some((name, text)) if name == "$symbol" => text.clone(),
+            // Adding zero turns -0 into 0.
+            Some((name, text)) if name.starts_with("$number") => {
+                json!(text.as_str().and_then(|text| text.parse::<f64>().ok()).map(|number| number + 0.0))
+            }
+            _ => Object(fields.into_iter().map(|(name, value)| (name, untyped(value))).collect()),
+        },
+        other => other,
     }
 }
 

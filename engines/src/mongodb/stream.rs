@@ -75,10 +75,11 @@ impl ChangeLog for ChangeStream {
     }
 
     /// An account that may not read the oplog cannot tell where it begins, and nor can a mongos.
-    async fn oldest(&self, bytes: u64) -> Result<Option<Resume>> {
+    async fn beginning(&self, bytes: u64) -> Result<Option<Resume>> {
         let connection = &self.0.connection;
         let statistics = connection.run("local", rawdoc! { "collStats": "oplog.rs" }).await;
-        let first_entry = rawdoc! { "find": "oplog.rs", "limit": 1, "singleBatch": true, "projection": { "ts": 1 } };
+        let first_entry =
+            rawdoc! { "find": "oplog.rs", "limit": 1, "singleBatch": true, "projection": { "ts": 1, "o.msg": 1 } };
         let first_entry = connection.run("local", first_entry).await;
         let (Ok(statistics), Ok(first_entry)) = (statistics, first_entry) else {
             return Ok(None);
@@ -88,8 +89,14 @@ impl ChangeLog for ChangeStream {
             return Ok(None);
         }
         let entries = first_entry.get_document("cursor").and_then(|cursor| cursor.get_array("firstBatch"));
-        let time = entries.and_then(|entries| entries.get_document(0)).and_then(|entry| entry.get_timestamp("ts"));
-        Ok(time.ok().map(|time| Resume::at(Time::from(time).0.to_string())))
+        let Ok(entry) = entries.and_then(|entries| entries.get_document(0)) else {
+            return Ok(None);
+        };
+        let message = entry.get_document("o").and_then(|operation| operation.get_str("msg"));
+        if !message.is_ok_and(|message| message == "initiating set") {
+            return Ok(None);
+        }
+        Ok(entry.get_timestamp("ts").ok().map(|time| Resume::at(Time::from(time).0.to_string())))
     }
 
     fn delay(&self) -> Duration {

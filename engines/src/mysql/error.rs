@@ -21,7 +21,8 @@ pub fn explain(address: &Address, error: &Error) -> proto::Error {
             "Check again, and repair all of the table's differences together",
         ),
         Error::Server(error)
-            if error.state.starts_with("22") || matches!(error.code, 1300 | 1366 | 1525 | 1526 | 1644 | 3854) =>
+            if error.state.starts_with("22")
+                || matches!(error.code, 1265 | 1300 | 1366 | 1525 | 1526 | 1644 | 3854) =>
         {
             (
                 ErrorKind::Query,

@@ -32,8 +32,6 @@ pub struct Channels {
     only_writer: Option<String>,
     /// The target has applied transactions that the source has not had.
     has_foreign_transactions: bool,
-    /// The target leaves out the changes that a MariaDB session marks with `skip_replication`.
-    skips_marked_events: bool,
 }
 
 impl Channels {
@@ -81,13 +79,11 @@ impl Channels {
             return None;
         }
         let classify = |all: &Vec<Channel>| all.iter().map(|channel| (channel.clone(), upstream(channel))).collect();
-        let skip_setting = target.variable("replicate_events_marked_for_skip");
         Some(Self {
             channels: topology.channels.as_ref().map(classify).map_err(Clone::clone),
             binlog: None,
             only_writer: None,
             has_foreign_transactions: false,
-            skips_marked_events: !skip_setting.is_empty() && !skip_setting.eq_ignore_ascii_case("REPLICATE"),
         })
     }
 
@@ -124,7 +120,7 @@ impl Channels {
         if !ignored.is_empty() && ignored.split(',').any(may_have_written) {
             return Some(format!("IGNORE_SERVER_IDS = ({ignored})"));
         }
-        self.skips_marked_events.then(|| "replicate_events_marked_for_skip".to_owned())
+        None
     }
 }
 
@@ -134,7 +130,7 @@ impl Inflow for Channels {
             Ok(channels) => channels,
             Err(why) => return Withheld::all(&format!("the target's channels and filters cannot be read ({why})")),
         };
-        // An annex is written by the changes to its table.
+        // The filters go by the table's own name, also for its history rows.
         let source = &source.base().0;
         let target = &target.base().0;
         let feeders: Vec<&Channel> =

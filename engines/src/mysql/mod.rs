@@ -140,7 +140,12 @@ async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> 
 }
 
 async fn as_target(server: &Arc<Server>, topology: &Topology) -> Result<Target> {
-    let (role, log) = (topology.role(server).await?, offered(target_log(server, topology).await)?);
+    let mut role = topology.role(server).await?;
+    let log = offered(target_log(server, topology).await)?;
+    // The repair of a replica is not logged unless the operator asks for that.
+    if !topology.may_replicate(server) {
+        role.has_followers = topology::may_have_replicas(server).await?;
+    }
     Ok(Target { database: server.clone(), role, log, inflow: Channels::of_stranger(server, topology) })
 }
 

@@ -19,6 +19,14 @@ impl MySqlStorage {
     pub fn of(view: &View) -> Self {
         Self { codecs: Codec::all(view) }
     }
+
+    /// Whether the server might store `?` for a character of the value, and not refuse it. It does that in the lenient
+    /// mode in which a row with an ENUM's error value is written.
+    fn may_lose_characters(&self, codec: &Codec, value: &Value) -> bool {
+        let is_converted = codec.foreign && codec.field.transcode;
+        let has_enum = || self.codecs.iter().any(|other| matches!(other.base, Base::Enum(_)));
+        is_converted && value.contents().is_some_and(|text| !text.is_ascii()) && has_enum()
+    }
 }
 
 impl Storage for MySqlStorage {
@@ -30,7 +38,7 @@ impl Storage for MySqlStorage {
             // It was read from such a column.
             _ if codec.field.is_verbatim => true,
             Value::Digest(digest) => max_bytes(&codec.column).is_some_and(|max_bytes| digest.length <= max_bytes),
-            native => holds(codec, native),
+            native => holds(codec, native) && !self.may_lose_characters(codec, native),
         }
     }
 

@@ -89,6 +89,7 @@ impl Topology {
         Ok(Role {
             upstreams: self.upstreams(server),
             group: self.group.as_ref().map(|group| (group.to_string(), group.has_others())),
+            has_followers: false,
             is_unfollowable: false,
             is_passive: self.read_only || self.group.as_ref().is_some_and(|group| group.is_secondary),
             log_state: state.join(" ").trim().to_owned(),
@@ -147,6 +148,16 @@ pub async fn list_replicas(server: &Server) -> Result<Option<Vec<Record>>> {
 
 pub async fn count_replicas(server: &Server) -> Result<Option<usize>> {
     Ok(list_replicas(server).await?.map(|replicas| replicas.len()))
+}
+
+/// Whether a replica may be connected to it.
+pub async fn may_have_replicas(server: &Server) -> Result<bool> {
+    if let Some(count) = count_replicas(server).await? {
+        return Ok(count > 0);
+    }
+    // MariaDB tells any account how many there are, rowproof's own readers among them.
+    let status = server.reads.records("SHOW GLOBAL STATUS LIKE 'Slaves_connected'").await?;
+    Ok(status.first().is_none_or(|connected| connected.at(1) != "0"))
 }
 
 /// Tells "the server does not offer this" from a lost connection, which must not change the method.

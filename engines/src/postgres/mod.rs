@@ -117,7 +117,8 @@ async fn as_source(server: &Arc<Server>) -> Result<Source> {
 async fn as_target(server: &Arc<Server>, pglogical: Option<&Pglogical>) -> Result<Target> {
     let (log, role, inflow) =
         tokio::try_join!(decoding::log(server), topology::role(server), pglogical::inflow(server, pglogical))?;
-    if !server.is_standby() && role.upstreams.as_ref().is_some_and(|subscriptions| !subscriptions.is_empty()) {
+    let has_subscriptions = role.upstreams.as_ref().is_some_and(|subscriptions| !subscriptions.is_empty());
+    if !server.is_standby() && (has_subscriptions || role.has_followers) {
         // Unless `feed::assign` has found one, none of its subscriptions is to the source.
         server.take_part(Feed::Receives(Vec::new()));
     }

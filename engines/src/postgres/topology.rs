@@ -77,12 +77,15 @@ pub async fn role(server: &Server) -> Result<Role> {
     if !server.is_standby() {
         let subscriptions = subscriptions(server).await?;
         let sql = format!(
-            "SELECT min(slot_name::text), current_setting('synchronous_standby_names') \
-             FROM pg_replication_slots WHERE datoid = {HERE} AND NOT active AND NOT {OURS}"
+            "SELECT min(slot_name::text) FILTER (WHERE NOT active), count(*) > 0, \
+               current_setting('synchronous_standby_names') \
+             FROM pg_replication_slots WHERE datoid = {HERE} AND NOT {OURS}"
         );
-        let [idle, standbys] = if server.version() >= 10 { server.pool.row(&sql).await? } else { Default::default() };
+        let [idle, has_slots, standbys] =
+            if server.version() >= 10 { server.pool.row(&sql).await? } else { Default::default() };
         return Ok(Role {
             log_state: if standbys.is_empty() { String::new() } else { SYNCHRONOUS.into() },
+            has_followers: is_true(&has_slots),
             unread: (!idle.is_empty()).then(|| format!("nothing reads its slot {idle}")),
             upstreams: Some(subscriptions.iter().map(|known| format!("subscription {}", known.name)).collect()),
             stopped: subscriptions.iter().find_map(Subscription::trouble),

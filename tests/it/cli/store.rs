@@ -78,7 +78,7 @@ async fn redact_keeps_values_out_of_every_format_the_logs_and_the_store() {
         assert!(outcome.stdout.contains("[redacted]"));
         assert!(!(stored(&rowproof) + &outcome.stdout + &outcome.stderr).contains("secret"), "{outcome:?}");
     }
-    let repaired = rowproof.run(&["repair", "--apply", "--undo-sql=undo.sql", "--max-lag=10ms"]).await.exits(0);
+    let repaired = rowproof.run(&["repair", "--apply", "--undo-sql=undo.sql", "--rechecks=0"]).await.exits(0);
     assert!(!(stored(&rowproof) + &repaired.stdout + &repaired.stderr).contains("secret"));
     pair.assert_same_rows("c.people").await;
 }

@@ -50,15 +50,19 @@ async fn reports_name_paths_and_scripts_are_guarded(source: &Mongo, target: &Mon
     );
     let text = fs::read_to_string(&script).unwrap();
     assert!(text.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()), "{text}");
-    assert_eq!(rowproof.run(&["repair"]).await.exits(0).stdout, text);
+    let edits =
+        |script: &str| script.lines().filter(|line| line.contains("\"op\"")).map(String::from).collect::<Vec<_>>();
+    assert_eq!(edits(&rowproof.run(&["repair", "--rechecks=0"]).await.exits(0).stdout), edits(&text));
 
-    let apply = ["repair", "--apply", "--max-lag=10ms"];
+    let apply = ["repair", "--apply", "--rechecks=0"];
     rowproof.run(&[&apply[..], &["--max-rows=3"]].concat()).await.refuses(&["--max-rows"]);
     rowproof.run(&[&apply[..], &["--repair-binlog=off"]].concat()).await.refuses(&["logs every write"]);
     rowproof.run(&["repair", "--apply", &script, "--max-rows=3"]).await.refuses(&["--max-rows"]);
     between(target, source).run(&["repair", "--apply", &script]).await.refuses(&["not written for this --target"]);
     fs::write(rowproof.path("cut.jsonl"), &text[..text.len() - 5]).unwrap();
-    rowproof.run(&["repair", "--apply", "cut.jsonl"]).await.refuses(&["line 7"]);
+    rowproof.run(&["repair", "--apply", "cut.jsonl"]).await.refuses(&["line 8"]);
+    fs::write(rowproof.path("late.jsonl"), text.replace("expire at 20", "expire at 19")).unwrap();
+    rowproof.run(&["repair", "--apply", "late.jsonl"]).await.refuses(&["expired"]);
     assert_eq!(target.contents("c", "t").await, damaged);
 
     rowproof.run(&[&apply[..], &["--undo-sql", &undo]].concat()).await.exits(0);

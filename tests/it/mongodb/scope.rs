@@ -100,7 +100,7 @@ async fn field_order(rowproof: &Rowproof, source: &Mongo, target: &Mongo) {
     update(target, "c", "t", doc! { "$set": { "a": 2 } }).await;
     assert_eq!(rowproof.check(&lenient).await.exits(1).counts("c.t"), [0, 0, 1]);
     // What is mended gets the source's order, and the rest keeps its own.
-    rowproof.run(&["repair", "--apply"]).await.exits(0);
+    rowproof.run(&["repair", "--apply", "--rechecks=0"]).await.exits(0);
     assert_eq!(rowproof.check(&strict).await.exits(1).table("c.t")["rows"][0]["key"]["_id"], "2");
 }
 

@@ -40,7 +40,7 @@ async fn orphans_do_not_count_and_damage_does() {
     plain.run("shop", doc! { "insert": "orders", "documents": [{ "_id": "new" }] }).await;
     let outcome = inward.check(&at_rest).await.exits(1);
     assert_eq!(found(&outcome), [json!(["missing", r#""new""#]), json!(["changed", "300"]), json!(["extra", "400"])]);
-    inward.run(&["repair", "--apply", "--max-lag=10ms"]).await.exits(0);
+    inward.run(&["repair", "--apply", "--rechecks=0"]).await.exits(0);
     assert_eq!(cluster.contents("shop", "orders").await, plain.contents("shop", "orders").await);
 
     // mongos lists the indexes of one shard, so one of the two goes unseen by it.

@@ -32,9 +32,10 @@ async fn each_database_has_its_verdict() {
         report["targets"].as_array().unwrap().iter().map(|target| target["verdict"].clone()).collect();
     assert_eq!(verdicts, ["inconsistent", "consistent", "consistent"]);
     rowproof.check(&["--only-failed=latest"]).await.exits(1);
-    let one = Rowproof::command(&rowproof, &["repair", "--apply", "--source", &format!("{from}/a%20b%2Fc")])
-        .args(["--target", &format!("{to}/a%20b%2Fc")])
-        .spawn();
+    let one =
+        Rowproof::command(&rowproof, &["repair", "--apply", "--rechecks=0", "--source", &format!("{from}/a%20b%2Fc")])
+            .args(["--target", &format!("{to}/a%20b%2Fc")])
+            .spawn();
     crate::support::Outcome::of(one.unwrap()).await.exits(0);
     rowproof.check(&all).await.exits(0);
 

@@ -3,7 +3,7 @@
 use testkit::postgres::{Postgres, Version};
 use testkit::{Flavor, Pair, Server};
 
-use super::rig::{apply, run_script, script};
+use super::rig::{apply, assert_left, run_script, script};
 use crate::postgres::rig::{between, twins};
 use crate::support::Rowproof;
 
@@ -66,6 +66,17 @@ async fn on_mysql() {
         assert_eq!(left.counts("c.t"), [1, 1, 0]);
         assert!(left.stdout.contains("Copy the row by hand. Keys: (8)") && left.stdout.contains("no undo could"));
     }
+}
+
+#[tokio::test]
+async fn an_enums_error_value_lets_no_character_be_lost() {
+    let pair = Pair::unrelated(Flavor::MariaDb).await;
+    for (server, charset) in [(&pair.source, "utf8mb4"), (&pair.target, "latin2")] {
+        let columns = format!("id INT PRIMARY KEY, e ENUM('a'), s VARCHAR(9) CHARSET {charset}");
+        server.run(&format!("CREATE DATABASE c; CREATE TABLE c.t ({columns}) ENGINE = MyISAM")).await;
+    }
+    pair.source.run("SET sql_mode = ''; INSERT INTO c.t VALUES (1, 0, '日本')").await;
+    assert_left(&Rowproof::new(&pair), &pair.target, "c.t", &[], 1, "column s cannot hold").await;
 }
 
 #[tokio::test]

@@ -1,9 +1,9 @@
 //! A repair writes only what this source alone feeds, and what its link carries.
 
 use testkit::postgres::{Postgres, Version};
-use testkit::{Flavor, Server};
+use testkit::{Flavor, Pair, Server};
 
-use super::rig::{DAMAGE, add_channel, apply, assert_left, contents, sync_channel};
+use super::rig::{DAMAGE, add_channel, apply, assert_all_refuse, assert_left, contents, sync_channel};
 use crate::builtin::rig::replicated;
 use crate::link::rig::{PG_TABLE, chain, insert, link, table};
 use crate::postgres::rig::{between, printed};
@@ -146,4 +146,35 @@ async fn a_third_nodes_rows_are_not_this_links_to_judge() {
     target.run("ALTER SUBSCRIPTION third_to_target ENABLE").await;
     target.until("SELECT count(*) = 2 FROM t").await;
     rowproof.check(&[]).await.exits(0);
+}
+
+#[tokio::test]
+async fn a_sound_replica_of_the_target_is_not_stopped() {
+    let (source, pair) = tokio::join!(Server::start(Flavor::MariaDb, &[]), Pair::replicated(Flavor::MariaDb));
+    let Pair { source: target, target: below } = &pair;
+    for server in [&source, target] {
+        server.run(&table(10)).await;
+    }
+    pair.sync().await;
+    target.run_unlogged(DAMAGE).await;
+    let rowproof = Rowproof::between(source.url(), target.url());
+    assert_all_refuse(&rowproof, "the target may have replicas").await;
+    apply(&rowproof, &["--repair-binlog=off"]).await.exits(0);
+    pair.assert_replica_healthy().await;
+    assert_eq!(contents(below, "shop.t").await, contents(&source, "shop.t").await);
+}
+
+#[tokio::test]
+async fn nor_is_an_archive_that_subscribes_to_the_target() {
+    let start = || Postgres::start(Version::V18, &[]);
+    let (source, target, archive) = tokio::join!(start(), start(), start());
+    source.run(PG_TABLE).await;
+    target.run(&format!("{PG_TABLE}; CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert, update')")).await;
+    archive.run("CREATE TABLE t (id int PRIMARY KEY, v int)").await;
+    subscribe(&archive, "archive", &target, "copy_data = true").await;
+    target.run("DELETE FROM t WHERE id = 2").await;
+    let rowproof = between(&source, &target);
+    rowproof.check(&["--rechecks=0"]).await.exits(1);
+    assert!(apply(&rowproof, &[]).await.exits(1).stdout.contains("could stop its subscribers"));
+    assert_eq!(printed(&target, "public.t").await.len(), 9);
 }

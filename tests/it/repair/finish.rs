@@ -80,6 +80,17 @@ async fn mongodb_is_repaired_at_once_unless_something_may_be_pending() {
 }
 
 #[tokio::test]
+async fn a_document_is_not_deleted_for_one_whose_id_the_index_calls_equal() {
+    let (source, target) = tokio::join!(Mongo::standalone(&[]), Mongo::standalone(&[]));
+    source.run("c", doc! { "insert": "t", "documents": [{ "_id": 2 }, { "_id": 3 }] }).await;
+    target.run("c", doc! { "insert": "t", "documents": [{ "_id": 2.0 }, { "_id": 4 }] }).await;
+    let rowproof = Rowproof::between(source.url(), target.url());
+    rowproof.check(&AT_REST).await.exits(1);
+    let left = apply(&rowproof, &[]).await.exits(1);
+    assert!(left.counts("c.t") == [1, 1, 0] && left.stdout.contains("2 rows were repaired"), "{left:?}");
+}
+
+#[tokio::test]
 async fn a_collection_that_is_capped_below_its_source_loses_nothing() {
     let (source, target) = tokio::join!(Mongo::standalone(&[]), Mongo::standalone(&[]));
     for (server, most) in [(&source, 5), (&target, 3)] {

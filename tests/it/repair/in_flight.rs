@@ -45,6 +45,11 @@ async fn a_paused_tasks_rows_are_left_and_the_others_repaired() {
     assert_eq!(repaired.counts("shop.t"), [1, 0, 0]);
     assert!(repaired.table("shop.t")["reason"].as_str().unwrap().contains("may be on its way"));
 
+    // The task has read the change, and the source's log no longer shows it.
+    pair.source.run("FLUSH BINARY LOGS").await;
+    pair.source.run(&format!("PURGE BINARY LOGS TO '{}'", pair.source.binlog_end().await.0)).await;
+    assert_eq!(repair(&["--apply"]).await.exits(1).counts("shop.t"), [1, 0, 0]);
+
     applier.resume();
     applier.sync().await;
     pair.assert_same_rows("shop.t").await;

@@ -79,6 +79,7 @@ async fn no_part_of_a_statement_runs_and_no_part_of_a_file_stays() {
         let writes: Vec<&str> = text.lines().filter(|line| line.contains("`shop`.`t`")).collect();
         assert_eq!(writes.len(), 3, "{text}");
         let mut session = pair.target.conn().await;
+        session.query_drop("SET @rowproof_here = TRUE").await.unwrap();
         for write in &writes {
             for end in 1..write.len() - 1 {
                 drop(session.query_drop(&write[..end]).await);
@@ -87,8 +88,13 @@ async fn no_part_of_a_statement_runs_and_no_part_of_a_file_stays() {
         // The stock client sends what it has when its input ends.
         let cut = rowproof.path("cut.sql");
         for (write, tail) in writes.iter().flat_map(|write| [(write, " WHERE"), (write, " */")]) {
-            std::fs::write(&cut, &write[..write.find(tail).unwrap()]).unwrap();
+            std::fs::write(&cut, format!("SET @rowproof_here = TRUE;\n{}", &write[..write.find(tail).unwrap()]))
+                .unwrap();
             pair.target.run_script(&cut).await;
+        }
+        // A client that has lost its connection goes on in a new one, which lacks the script's settings.
+        for write in &writes {
+            pair.target.run(write).await;
         }
         assert_eq!(contents(&pair.target, "shop.t").await, before);
 

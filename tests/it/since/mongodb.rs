@@ -33,7 +33,7 @@ async fn writes_to_either_side() {
         ["lost_change", "target_write"]
     );
 
-    rowproof.run(&["repair", "--apply"]).await.exits(0);
+    rowproof.run(&["repair", "--apply", "--rechecks=0"]).await.exits(0);
     sidecar.passes().await;
     assert_eq!(since(&rowproof, &BRISK).await.exits(0).json()["scope"], "changes");
     target.run("shop", doc! { "drop": "orders" }).await;

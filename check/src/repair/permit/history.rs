@@ -14,7 +14,7 @@ const WITNESSES: usize = 200;
 
 pub struct History {
     is_keyless: bool,
-    /// The stretch begins where the log does.
+    /// The stretch begins where the log does, and nothing has been purged.
     is_whole: bool,
     changes: u64,
     /// The number of the last change that may have touched any row.
@@ -26,6 +26,8 @@ pub struct History {
     /// By the hash of a whole row: the change at which it first appears, or 0 if it is older than the stretch.
     versions: HashMap<u64, u64>,
     has_forgotten: bool,
+    /// The stretch has the table's whole life, from the DDL that made it.
+    has_creation: bool,
     latest_rows: VecDeque<Key>,
     /// A row of every `stride` changes, for a task that is further behind than `latest_rows` reach.
     earlier_rows: Vec<Key>,
@@ -37,6 +39,8 @@ pub struct History {
 #[derive(Default)]
 struct RowHistory {
     last_change: u64,
+    /// The first change of the statement that made the last.
+    last_statement: u64,
     is_only_inserted: bool,
 }
 
@@ -51,6 +55,7 @@ impl History {
             is_traced: HashMap::new(),
             versions: HashMap::new(),
             has_forgotten: false,
+            has_creation: false,
             latest_rows: VecDeque::new(),
             earlier_rows: Vec::new(),
             stride: 1,
@@ -65,16 +70,26 @@ impl History {
 
     /// Notes DDL, or a write whose rows the log does not name.
     pub fn note_opaque(&mut self) {
+        self.has_creation |= self.is_whole && self.changes == 0;
         self.changes += 1;
         self.last_opaque = self.changes;
     }
 
-    pub fn note(&mut self, change: &Change) {
+    /// Notes changes that one statement has made.
+    pub fn note(&mut self, changes: &[Change]) {
+        let statement = self.changes + 1;
+        for change in changes {
+            self.note_change(change, statement);
+        }
+    }
+
+    fn note_change(&mut self, change: &Change, statement: u64) {
         self.changes += 1;
         for key in change.keys() {
             if let Some(row) = self.differing.get_mut(&hash(&key.0)) {
                 row.is_only_inserted = row.last_change == 0 && change.old.is_none();
                 row.last_change = self.changes;
+                row.last_statement = statement;
             }
         }
         if self.is_traced.len().max(self.versions.len()) >= MAX_REMEMBERED {
@@ -104,7 +119,9 @@ impl History {
     }
 
     fn note_new_version(&mut self, key: &Key, change: &Change) {
-        let is_traced = self.is_traced.entry(hash(&key.0)).or_insert(true);
+        // A TRUNCATE removes rows without naming them. The target may still hold one that is then loaded again.
+        let may_be_reloaded = self.last_opaque > 0 && (!self.has_creation || self.has_forgotten);
+        let is_traced = self.is_traced.entry(hash(&key.0)).or_insert(!may_be_reloaded);
         match version(&change.cells, &change.before) {
             Some(version) if *is_traced => {
                 self.versions.entry(version).or_insert(self.changes);
@@ -140,6 +157,17 @@ impl History {
     /// may be older than the stretch.
     pub fn note_on_target(&mut self, row: &[Value]) {
         self.arrived = self.arrived.max(self.versions.get(&hash(row)).copied().unwrap_or(0));
+    }
+
+    /// Whether the link has brought any change to the table, or the table has had none.
+    pub fn has_carried_any(&self) -> bool {
+        self.arrived > 0 || (self.is_whole && self.changes == 0)
+    }
+
+    /// Whether the link carried the table when the row last changed. A filter takes a whole statement, or none of it.
+    pub fn has_carried(&self, diff: &RowDiff) -> bool {
+        let row = self.differing.get(&hash(&diff.key.0));
+        self.has_carried_any() && row.is_some_and(|row| self.arrived >= row.last_statement)
     }
 
     /// Whether no change to the row is in flight.
@@ -193,9 +221,7 @@ mod tests {
     fn is_settled(is_whole: bool, changes: &[Change], on_target: &[Vec<Value>]) -> bool {
         let mut history = History::new(false, is_whole);
         history.track(&Key::int(1));
-        for change in changes {
-            history.note(change);
-        }
+        history.note(changes);
         for row in on_target {
             history.note_on_target(row);
         }
@@ -214,6 +240,19 @@ mod tests {
     fn a_quiet_stretch_proves_nothing_unless_it_is_the_whole_log() {
         assert!(is_settled(true, &[], &[]));
         assert!(!is_settled(false, &[], &[]));
+    }
+
+    #[test]
+    fn a_row_that_is_loaded_again_after_a_truncate_is_no_witness() {
+        let mut history = History::new(false, true);
+        history.track(&Key::int(1));
+        history.note(&[change(1, None, Some(0))]);
+        history.note_opaque();
+        for id in [1, 2] {
+            history.note(&[change(id, None, Some(0))]);
+        }
+        history.note_on_target(&row(2, 0));
+        assert!(!history.is_settled(&RowDiff::new(Key::int(1), Some(row(1, 0)), None)));
     }
 
     #[test]

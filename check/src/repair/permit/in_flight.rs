@@ -22,7 +22,7 @@ use crate::session::Session;
 
 /// This much of the log's end is read first.
 const RECENT_LOG_BYTES: u64 = 256 << 20;
-/// If that leaves a row unproved, the whole log is read, provided that it is no longer than this.
+/// If that leaves a row unproved, this much is read.
 const MAX_LOG_BYTES: u64 = 4 << 30;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -31,12 +31,16 @@ const IF_AT_REST: &str = "If no change is on its way to the target, add --rechec
 /// Tables take turns, so that the source never sends its old log to many readers at once.
 static LOG_TURN: Mutex<()> = Mutex::const_new(());
 
+/// What the log must show of a row.
+type Test = fn(&History, &RowDiff) -> bool;
+
 pub enum Arrival {
     /// No change to any row is in flight.
     Complete,
     /// The log tells row by row, as of `read_at`.
     Logged {
         history: Box<History>,
+        test: Test,
         read_at: Instant,
         otherwise: String,
     },
@@ -60,7 +64,7 @@ impl Arrival {
         let (doubt, remedy) = if is_relayed {
             ("a server in between may filter it out", "Give as --source the server that the target replicates from")
         } else {
-            ("a change to it may be on its way", IF_AT_REST)
+            ("a change may be on its way", IF_AT_REST)
         };
         let unknown = |why: &str| Self::Unknown(format!("{doubt}, as {why}. {remedy}"));
         let Some(follower) = &session.replayer.follower else {
@@ -69,15 +73,22 @@ impl Arrival {
         if plan.source.table.unlogged {
             return Ok(unknown("the source's log does not have all the table's changes"));
         }
-        let search = Search { session, follower, plan, diffs, matters: &matters };
+        // Behind a relay's position nothing is in flight, and only its filters are in doubt. A replica that has stopped
+        // is repaired as of that position, so the later changes to a row do not count.
+        let test: Test = match (session.context.fence, session.context.is_behind) {
+            ("replica", true) => |history, _| history.has_carried_any(),
+            ("replica", false) => History::has_carried,
+            _ => History::is_settled,
+        };
+        let search = Search { session, follower, plan, diffs, matters: &matters, test };
         let read_at = Instant::now();
         match search.run().await {
             Ok(history) => {
                 let otherwise = format!(
-                    "{doubt}, as the target shows no later change to the table. Repair again after the table's next \
-                     insert has arrived. {remedy}"
+                    "{doubt}, as the target shows no later change to the table. Repair again once a new row of the \
+                     table has arrived. {remedy}"
                 );
-                Ok(Self::Logged { history: Box::new(history), read_at, otherwise })
+                Ok(Self::Logged { history: Box::new(history), test, read_at, otherwise })
             }
             Err(error) if is_fatal(&error) && ![ErrorKind::Gap, ErrorKind::Setup].contains(&error.kind) => Err(error),
             Err(error) => Ok(unknown(&format!("the source's log cannot be read ({error})"))),
@@ -88,7 +99,7 @@ impl Arrival {
     pub fn lacking(&self, diff: &RowDiff) -> Option<String> {
         match self {
             Self::Complete => None,
-            Self::Logged { history, otherwise, .. } => (!history.is_settled(diff)).then(|| otherwise.clone()),
+            Self::Logged { history, test, otherwise, .. } => (!test(history, diff)).then(|| otherwise.clone()),
             Self::Unknown(why) => Some(why.clone()),
         }
     }
@@ -112,6 +123,7 @@ struct Search<'a> {
     plan: &'a Arc<Plan>,
     diffs: &'a Spool<RowDiff>,
     matters: &'a (dyn Fn(&RowDiff) -> bool + Sync),
+    test: Test,
 }
 
 impl Search<'_> {
@@ -121,20 +133,23 @@ impl Search<'_> {
         if self.is_enough(&history)? {
             return Ok(history);
         }
-        let oldest = log.oldest(MAX_LOG_BYTES).await?;
-        let is_short = log.oldest(RECENT_LOG_BYTES).await?.is_some();
-        let recent = if is_short { None } else { log.recent(RECENT_LOG_BYTES).await? };
-        if recent.is_none() && oldest.is_none() {
-            return self.await_new_changes().await;
-        }
-        for (from, is_whole) in [(recent, false), (oldest, true)] {
-            if let Some(from) = from
-                && !self.is_enough(&history)?
+        let mut last_start = None;
+        for bytes in [RECENT_LOG_BYTES, MAX_LOG_BYTES] {
+            if let Some(beginning) = log.beginning(bytes).await? {
+                return self.read_from(beginning, true).await;
+            }
+            let start = log.recent(bytes).await?;
+            if let Some(from) = start.clone()
+                && start != last_start
             {
-                history = self.read_from(from, is_whole).await?;
+                history = self.read_from(from, false).await?;
+                last_start = start;
+            }
+            if self.is_enough(&history)? {
+                return Ok(history);
             }
         }
-        Ok(history)
+        if last_start.is_some() { Ok(history) } else { self.await_new_changes().await }
     }
 
     async fn read_from(&self, from: Resume, is_whole: bool) -> Result<History> {
@@ -146,11 +161,7 @@ impl Search<'_> {
         let walk = Walk { session: self.session, side: Side::Source, plans, is_detailed: true };
         let note = |_: usize, event: &Event, _: Option<&proto::Stamp>| {
             match event {
-                Event::Rows(_, changes) => {
-                    for change in changes {
-                        history.note(change);
-                    }
-                }
+                Event::Rows(_, changes) => history.note(changes),
                 Event::Opaque(..) | Event::Schema(_) => history.note_opaque(),
             }
             Ok(())
@@ -190,7 +201,7 @@ impl Search<'_> {
         let changes = window.changes(Position::default(), self.session.replayer.clock.end().await?).await?;
         if changes.doubt.is_none() {
             for (_, change) in &changes.list {
-                history.note(change);
+                history.note(std::slice::from_ref(change));
             }
         }
         Ok(())
@@ -220,7 +231,7 @@ impl Search<'_> {
     fn is_enough(&self, history: &History) -> Result<bool> {
         for diff in self.diffs.iter() {
             let diff = diff?;
-            if (self.matters)(&diff) && !history.is_settled(&diff) {
+            if (self.matters)(&diff) && !(self.test)(history, &diff) {
                 return Ok(false);
             }
         }

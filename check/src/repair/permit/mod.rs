@@ -10,8 +10,8 @@
 //! 6. Its write sets off nothing that changes other rows (`triggers`).
 //!
 //! Three more proofs are made where their evidence is. A row counts as differing only once the source shows all its
-//! commits (`Guard::await_source`). `Footing::admit` and `Relay::admit` vouch for the other servers that a write
-//! reaches. And `Inverter` refuses a write whose undo would not be exact.
+//! commits (`Guard::await_source`). `Footing::admit` and `Relay::admit` refuse a write that another server might
+//! not take. And `Inverter` refuses a write whose undo would not be exact.
 
 mod exact;
 mod history;

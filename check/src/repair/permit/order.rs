@@ -49,7 +49,7 @@ pub fn arrange(
     let mut places: Vec<Range<u64>> = Vec::new();
     let mut cursor = Cursor::new(0..candidates.end());
     while let (start, Some(candidate)) = (cursor.rest.start, cursor.next(candidates)?) {
-        match Claims::of(&proofs.plan.target, &candidate.diff) {
+        match proofs.claims(&candidate.diff) {
             Some(claim) => {
                 claims.push(claim);
                 places.push(start..cursor.rest.start);
@@ -82,8 +82,11 @@ impl<E: FnMut(Vec<Step>, Phase) -> Result<()>> Order<'_, E> {
         let has = |kind: DiffKind| members.iter().any(|member| member.diff.kind() == kind);
         let makes_room = has(DiffKind::Extra) && members.len() > 1;
         let replaces = makes_room && has(DiffKind::Missing);
-        // A row that is left keeps its values, so those that wait for them would be refused.
-        let is_blocked = members.iter().any(|member| member.is_left && (makes_room || member.diff.target.is_some()));
+        let leaves_any = members.iter().any(|member| member.is_left);
+        // A row that is left on the target keeps its values, so the writes that wait for them would be refused.
+        let keeps_values = members.iter().any(|member| member.is_left && member.diff.target.is_some());
+        // No row is deleted to make room for one that will not come.
+        let is_blocked = keeps_values || (makes_room && leaves_any);
 
         let mut diffs = Vec::new();
         for member in members {
@@ -127,8 +130,7 @@ impl<E: FnMut(Vec<Step>, Phase) -> Result<()>> Order<'_, E> {
     fn steps(&self, diffs: &[RowDiff]) -> Vec<Step> {
         let of_kind = |kind: DiffKind| diffs.iter().filter(move |diff| diff.kind() == kind);
         let updates: Vec<&RowDiff> = of_kind(DiffKind::Changed).collect();
-        let claims: Vec<Claims> =
-            updates.iter().map(|diff| Claims::of(&self.proofs.plan.target, diff).unwrap_or_default()).collect();
+        let claims: Vec<Claims> = updates.iter().map(|diff| self.proofs.claims(diff).unwrap_or_default()).collect();
 
         let mut steps: Vec<Step> = of_kind(DiffKind::Extra).cloned().map(Step::Mend).collect();
         // Each lifted row has a slot, which is used again once the row is back, so that a script needs few variables.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use comparator::Claims;
 use engines::{Dialect, Storage};
 use proto::{Column, DiffKind, Field, Kind, Plan, RowDiff, Trigger, Value, View};
 
@@ -139,6 +140,11 @@ impl<'a> RowProofs<'a> {
             "a document in column {} has a member of a type that no statement can write. Copy the row by hand",
             self.plan.target.column(*field).name
         ))
+    }
+
+    /// The keys and unique values that the row's write gives up and takes.
+    pub fn claims(&self, diff: &RowDiff) -> Option<Claims> {
+        Claims::of(&self.plan.target, diff, &self.target.plain_key(&diff.key))
     }
 
     /// Whether an update may have to take its row out and put it back, for a unique index or to get round a trigger.

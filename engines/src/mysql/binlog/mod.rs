@@ -79,9 +79,8 @@ impl ChangeLog for Binlog {
         resume::recent(&self.server, bytes).await
     }
 
-    async fn oldest(&self, bytes: u64) -> Result<Option<Resume>> {
-        let oldest = resume::recent(&self.server, u64::MAX).await?;
-        Ok(if resume::recent(&self.server, bytes).await? == oldest { oldest } else { None })
+    async fn beginning(&self, bytes: u64) -> Result<Option<Resume>> {
+        resume::beginning(&self.server, bytes).await
     }
 
     async fn now(&self) -> Result<Option<Timestamp>> {

@@ -75,6 +75,14 @@ pub async fn recent(server: &Server, mut bytes: u64) -> Result<Option<Resume>> {
     Ok(fitting.last().map(|file| Resume::at(start(file).to_string())))
 }
 
+/// As `ChangeLog::beginning`. The files are numbered from 1.
+pub async fn beginning(server: &Server, bytes: u64) -> Result<Option<Resume>> {
+    let files = server.reads.session().await?.try_records("SHOW BINARY LOGS").await?.unwrap_or_default();
+    let has_first = files.first().and_then(|file| clock::position(file.at(0), 0)).is_some_and(|first| first.file == 1);
+    let length: u64 = files.iter().filter_map(|file| file.number::<u64>("File_size")).sum();
+    if has_first && length <= bytes { recent(server, u64::MAX).await } else { Ok(None) }
+}
+
 async fn by_gtids(server: &Arc<Server>, history: &History, gtids: &str, lost: Error) -> Result<(Dump, Place)> {
     let seen = GtidSet::parse(gtids).unwrap_or_default();
     if seen.is_empty() || !seen.minus(&history.executed).is_empty() || !history.purged.minus(&seen).is_empty() {

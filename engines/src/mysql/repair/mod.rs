@@ -10,7 +10,7 @@ pub use audience::{LEAVE_GALERA, script_target};
 use jiff::Timestamp;
 use proto::{DiffKind, RowDiff, Span, Step, View};
 pub use relay::StatementRelay;
-use statements::{ALL_INSERTED, Mending, NO_GAP_LOCKS, SETTINGS, choice, uncuttable};
+use statements::{ALL_INSERTED, IS_SET_UP, Mending, NO_GAP_LOCKS, SETTINGS, choice, uncuttable};
 pub use writer::MySqlWriter;
 
 use super::column::Codec;
@@ -50,7 +50,7 @@ impl Dialect for MySqlDialect {
 
     fn frame(&self, target: &ScriptTarget, unlogged: bool) -> Frame {
         let mut prologue: Vec<String> = SETTINGS.map(String::from).into();
-        prologue.extend(stop_unless(&target.test, "this script was made for another server"));
+        prologue.extend(stop_unless(IS_SET_UP, &target.test, "this script was made for another server"));
         if unlogged {
             let are_set: Vec<String> = target.local.iter().map(|setting| setting.replace("SET ", "@@")).collect();
             prologue.extend(
@@ -71,7 +71,8 @@ impl Dialect for MySqlDialect {
 
     fn expiry(&self, deadline: Timestamp) -> Frame {
         let is_in_time = format!("UNIX_TIMESTAMP() <= {}", deadline.as_second());
-        let prologue = stop_unless(&is_in_time, "this script has expired. Run rowproof repair again");
+        let prologue =
+            stop_unless("@rowproof_in_time", &is_in_time, "this script has expired. Run rowproof repair again");
         Frame { prologue, ..Frame::default() }
     }
 
@@ -102,11 +103,11 @@ impl Dialect for MySqlDialect {
     }
 }
 
-/// Statements that fail with error 1231 and the text `why`, unless the condition holds.
-fn stop_unless(condition: &str, why: &str) -> Vec<String> {
-    let mut statements = vec![format!("SET @rowproof_here = {condition}")];
-    statements.extend(read_only_unless("@rowproof_here"));
-    statements.push(format!("SET sql_mode = IF(@rowproof_here, @@sql_mode, 'rowproof: {why}')"));
+/// Statements that set the variable to the condition, and fail with error 1231 and the text `why` unless it holds.
+fn stop_unless(variable: &str, condition: &str, why: &str) -> Vec<String> {
+    let mut statements = vec![format!("SET {variable} = {condition}")];
+    statements.extend(read_only_unless(variable));
+    statements.push(format!("SET sql_mode = IF({variable}, @@sql_mode, 'rowproof: {why}')"));
     statements
 }
 

@@ -17,6 +17,10 @@ const LENIENT: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES
 /// It is -1 after an error.
 const NOTE_INSERT: &str = "SET @rowproof_new = ROW_COUNT()";
 
+/// It is true in the session that has the repair's settings. Every write tests it, as a client that has lost its
+/// connection may go on in a new one.
+pub const IS_SET_UP: &str = "@rowproof_here";
+
 /// It is true if the table has all the rows that the script was to insert.
 pub const ALL_INSERTED: &str = "@rowproof_inserted";
 
@@ -175,13 +179,13 @@ impl<'a> Mending<'a> {
     }
 
     fn seen(&self) -> String {
-        self.holds(self.diff.target.as_deref().unwrap_or_default())
+        format!("{} AND {IS_SET_UP}", self.holds(self.diff.target.as_deref().unwrap_or_default()))
     }
 
     /// Notes whether a table with no unique key still has as many copies as were seen.
     fn count_copies(&self) -> String {
         let (table, copy) = (&self.table, self.holds(self.diff.target.as_ref().unwrap_or(&self.diff.key.0)));
-        format!("SELECT COUNT(*) = {} INTO @rowproof_seen FROM {table} WHERE {copy}", self.diff.held)
+        format!("SELECT COUNT(*) = {} AND {IS_SET_UP} INTO @rowproof_seen FROM {table} WHERE {copy}", self.diff.held)
     }
 
     fn insert(&self) -> Vec<String> {
@@ -194,7 +198,7 @@ impl<'a> Mending<'a> {
             statements.push(self.count_copies());
             statements.extend(std::iter::repeat_n(format!("{insert} @rowproof_seen"), self.diff.copies as usize));
         } else {
-            statements.push(format!("{insert} {}{}", self.is_absent(), self.and_is_staged()));
+            statements.push(format!("{insert} {} AND {IS_SET_UP}{}", self.is_absent(), self.and_is_staged()));
             statements.extend(self.correction(&names, &values));
         }
         if self.diff.dependency == Dependency::SameTransaction {
@@ -285,8 +289,11 @@ impl<'a> Mending<'a> {
     fn restore(&self, slot: &str) -> Vec<String> {
         let (names, mut values): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
         // A variable keeps a document as text, so a document is written anew even if it does not differ.
-        let is_written =
-            |at: usize| self.diff.lacks(at) || (self.codecs[at].base == Base::Json && !self.diff.moving.contains(&at));
+        let is_written = |at: usize| {
+            let codec = &self.codecs[at];
+            let is_known = codec.field.is_verbatim || !self.diff.moving.contains(&at);
+            self.diff.lacks(at) || (codec.base == Base::Json && is_known)
+        };
         for (_, codec, value) in self.wanted(is_written) {
             if let Some(at) = names.iter().position(|name| *name == codec.name) {
                 values[at] = value;

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use proto::{Key, Result, Row, View};
 
-use super::statements::{NO_GAP_LOCKS, SETTINGS, is_write};
+use super::statements::{IS_SET_UP, NO_GAP_LOCKS, SETTINGS, is_write};
 use crate::mysql::pool::Session;
 use crate::mysql::query::among;
 use crate::mysql::snapshot::{by_keys, put};
@@ -33,6 +33,7 @@ impl MySqlWriter {
         for setting in SETTINGS.into_iter().chain(logs_rows.then_some(NO_GAP_LOCKS)).chain([GIVE_WAY]) {
             session.run(setting).await?;
         }
+        session.run(&format!("SET {IS_SET_UP} = TRUE")).await?;
         session.run("START TRANSACTION").await?;
         Ok(Self { session, writes })
     }

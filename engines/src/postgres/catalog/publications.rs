@@ -8,6 +8,7 @@ use super::reader::{Entry, Reader, Tables};
 use crate::postgres::column::is_true;
 use crate::postgres::part::Feed;
 use crate::postgres::quote;
+use crate::postgres::topology::{HERE, OURS};
 use crate::sql::list;
 
 /// What one publication, or one of pglogical's sets, sends of one table.
@@ -25,7 +26,10 @@ impl Reader<'_> {
     pub async fn publications(&mut self, tables: &mut Tables) -> Result<()> {
         match self.server.feed() {
             None => {}
-            Some(Feed::Receives(subscriptions)) => self.subscribed(tables, subscriptions).await?,
+            Some(Feed::Receives(subscriptions)) => {
+                self.subscribed(tables, subscriptions).await?;
+                self.published_again(tables).await?;
+            }
             Some(Feed::Sets(sets)) => withhold(tables, &self.sets(sets).await?),
             Some(Feed::Publishes(names)) => {
                 withhold(tables, &self.published(names).await?);
@@ -89,6 +93,39 @@ impl Reader<'_> {
                     "only subscription {other} feeds it, and is not to the source. Give its publisher as --source"
                 )),
             };
+        }
+        Ok(())
+    }
+
+    /// On the target, whose own subscribers get a repair's writes. One that gets every change to a table has the same
+    /// damage. One that gets only some may already have a row that the repair inserts, and would stop.
+    async fn published_again(&mut self, tables: &mut Tables) -> Result<()> {
+        // Where this server takes no forwarded changes, its subscribers are likely to take none from it either.
+        let is_in_mesh =
+            self.since(16, "EXISTS (SELECT 1 FROM pg_subscription WHERE suborigin = 'none' AND subdbid = s.datoid)");
+        let sql = format!(
+            "SELECT {}, p.pubname \
+             FROM pg_publication p JOIN pg_publication_tables t ON t.pubname = p.pubname \
+             JOIN pg_namespace n ON n.nspname = t.schemaname JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename \
+             WHERE EXISTS (SELECT 1 FROM pg_replication_slots s WHERE s.datoid = {HERE} AND NOT {OURS} \
+               AND (NOT (p.pubinsert AND p.pubupdate AND p.pubdelete AND ({}) IS NOT FALSE) OR ({is_in_mesh}) IS TRUE))",
+            self.family("c.oid"),
+            self.since(11, "p.pubtruncate"),
+        );
+        let mut publications = HashMap::<String, String>::new();
+        for [oid, name] in self.rows(&sql).await? {
+            if let Some(root) = tables.get(&oid).and_then(|entry| entry.root.clone()) {
+                publications.insert(root, name.clone());
+            }
+            publications.insert(oid, name);
+        }
+        for (oid, Entry { table, .. }) in tables {
+            if let Some(name) = publications.get(oid) {
+                table.withheld.add(Withheld::all(&format!(
+                    "the target's publication {name} may not have passed every change on, so a repair could stop its \
+                     subscribers. Take the table out of that publication for the repair"
+                )));
+            }
         }
         Ok(())
     }
