@@ -1,6 +1,8 @@
 //! The command line. The workspace's library crates are internal: docs/ describes what is promised.
 
+mod answer;
 mod commands;
+mod empty_filter;
 mod listener;
 mod logging;
 mod metrics;

@@ -1,38 +1,45 @@
 //! The HTTP side: metrics, probes, the status page and the gate. Nothing here shows a row value.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Json, Response};
 use axum::routing::get;
-use check::watch::Monitor;
+use check::watch::{Monitor, Status};
+use check::{Preflight, Settings};
 use jiff::Timestamp;
 use proto::redaction;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use crate::listener;
+use crate::answer::{GateAnswer, Location, Watched};
 use crate::metrics::{self, Metrics, View};
 use crate::options::duration;
 use crate::report::{Live, Outcome, Through, live_page};
+use crate::{empty_filter, listener};
 
 /// A gate may wait for hours, and must leave connections for the probes.
 static GATES: Semaphore = Semaphore::const_new(listener::MOST_CONNECTIONS / 2);
+
+/// How long the servers get to say whether their tables have rows, even past the gate's timeout. The client waits longer.
+const MIN_PROBE_TIME: Duration = Duration::from_secs(2);
 
 pub struct Site {
     pub targets: Vec<Shown>,
     pub is_fleet: bool,
     /// Only `watch` has one.
     pub has_gate: bool,
+    /// The targets were found with `--replicas`.
+    pub has_all_replicas: bool,
 }
 
 /// One target.
 pub struct Shown {
     pub metrics: Arc<Metrics>,
+    pub settings: Settings,
     pub view: Box<dyn Fn() -> View + Send + Sync>,
     /// `None` unless it is being watched.
     pub monitor: Option<Arc<Monitor>>,
@@ -46,36 +53,6 @@ struct Question {
     read_since: Option<Timestamp>,
     /// The answer is to be redacted, even if the sidecar runs without `--redact`.
     redact: bool,
-}
-
-/// What `/gate` answers.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct GateAnswer {
-    pub format: u32,
-    pub verdict: Outcome,
-    pub reason: Option<String>,
-    pub verified_through: Option<Through>,
-    /// Every row has been read since then.
-    #[serde(default)]
-    pub read_in_full: Option<Timestamp>,
-    /// What narrows the verdict's meaning, such as `--part`.
-    pub qualifiers: Vec<String>,
-    /// The options that leave something out, such as `--exclude`.
-    #[serde(default)]
-    pub limited_by: Option<String>,
-    /// What the verdict takes on trust.
-    #[serde(default)]
-    pub assumes: Vec<String>,
-    #[serde(default)]
-    pub not_compared: Vec<proto::NotCompared>,
-    /// A line on each of the first tables that are not consistent.
-    pub tables: Vec<String>,
-    /// Which one it speaks of, where it is one of several.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub target: Option<String>,
-    /// With several targets, each one's own answer. The rest then sums them up.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub targets: Vec<GateAnswer>,
 }
 
 /// A port alone, or `:PORT`, is on loopback.
@@ -144,9 +121,9 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
         Err(why) => return (StatusCode::BAD_REQUEST, format!("max-age: {why}\n")).into_response(),
     };
     let question = Question { timeout, read_since, redact: query.get("redact").is_some_and(|value| value == "true") };
-    let answers = site.targets.iter().map(|target| answer(target, question, site.is_fleet));
+    let answers = site.targets.iter().map(|target| answer(target, question, site.has_all_replicas));
     let mut answers = futures_util::future::join_all(answers).await;
-    let mut answer = answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| summed_up(answers));
+    let mut answer = answers.pop_if(|_| !site.is_fleet).unwrap_or_else(|| GateAnswer::summed_up(answers));
     // Some of a cluster's databases may have no table, but not all.
     let is_vacant = |monitor: &Arc<Monitor>| monitor.status().tables.is_empty();
     if answer.verdict == Outcome::Consistent && site.targets.iter().flat_map(|target| &target.monitor).all(is_vacant) {
@@ -155,33 +132,32 @@ async fn gate(State(site): State<Arc<Site>>, Query(query): Query<HashMap<String,
     Json(answer).into_response()
 }
 
-fn summed_up(targets: Vec<GateAnswer>) -> GateAnswer {
-    let named = |lines: fn(&GateAnswer) -> &[String]| -> Vec<String> {
-        let lines = targets.iter().flat_map(|answer| lines(answer).iter().map(move |line| (answer, line)));
-        lines.map(|(answer, line)| format!("{}: {line}", answer.target.as_deref().unwrap_or_default())).collect()
+/// Returns why the gate cannot pass although every table is consistent: `--where` leaves no row to check.
+async fn why_nothing_is_checked(settings: &Settings, status: &Status, patience: Duration) -> Option<String> {
+    let plans: Vec<_> = status.tables.iter().filter_map(|table| table.plan.clone()).collect();
+    let has_read_rows = status.tables.iter().flat_map(|table| &table.chunks).any(|chunk| chunk.source_rows > 0);
+    if has_read_rows || empty_filter::filtered(settings, &plans).is_empty() {
+        return None;
+    }
+    // The counts are those of the last sweep, and rows may have come since.
+    let tables: Vec<_> = plans.into_iter().map(|plan| empty_filter::Table { plan, is_known_empty: false }).collect();
+    let ask = async {
+        let link = Preflight::link(&settings.without_slots()).await?;
+        let unchecked = empty_filter::unchecked(&link, settings, &tables).await;
+        link.close().await;
+        unchecked
     };
-    let marks: Option<Vec<Through>> = targets.iter().map(|answer| answer.verified_through.clone()).collect();
-    let assumes: BTreeSet<String> = targets.iter().flat_map(|answer| answer.assumes.clone()).collect();
-    GateAnswer {
-        format: 1,
-        verdict: targets.iter().map(|answer| answer.verdict).max().unwrap_or_default(),
-        reason: named(|answer| answer.reason.as_slice()).into_iter().reduce(|all, next| format!("{all}; {next}")),
-        verified_through: marks.into_iter().flatten().min_by_key(|through| through.time),
-        read_in_full: targets.iter().map(|answer| answer.read_in_full).min().flatten(),
-        qualifiers: targets.first().map(|answer| answer.qualifiers.clone()).unwrap_or_default(),
-        limited_by: targets.first().and_then(|answer| answer.limited_by.clone()),
-        assumes: assumes.into_iter().collect(),
-        not_compared: BTreeSet::from_iter(targets.iter().flat_map(|answer| answer.not_compared.clone()))
-            .into_iter()
-            .collect(),
-        tables: named(|answer| &answer.tables),
-        target: None,
-        targets,
+    match tokio::time::timeout(patience, ask).await {
+        Ok(Ok(unchecked)) if unchecked.is_empty() => None,
+        Ok(Ok(unchecked)) => Some(format!("{}: {}", empty_filter::names(&unchecked), empty_filter::REASON)),
+        Ok(Err(error)) => Some(empty_filter::reason_if_unknown(&error)),
+        Err(elapsed) => Some(empty_filter::reason_if_unknown(&elapsed)),
     }
 }
 
-async fn answer(target: &Shown, question: Question, is_of_fleet: bool) -> GateAnswer {
+async fn answer(target: &Shown, question: Question, has_all_replicas: bool) -> GateAnswer {
     let Question { timeout, read_since, redact } = question;
+    let asked = Instant::now();
     let (verdict, status) = match &target.monitor {
         Some(monitor) => monitor.gate(timeout, read_since).await,
         None => (proto::Verdict::Undecided, Arc::default()),
@@ -204,11 +180,34 @@ async fn answer(target: &Shown, question: Question, is_of_fleet: bool) -> GateAn
         true => format!("some rows were last read longer ago than --max-age, and not again within {timeout:?}"),
         false => format!("not all changes up to the source's present position were verified within {timeout:?}"),
     };
-    let verdict = Outcome::from(verdict);
-    let trouble = if target.monitor.is_some() { status.trouble.as_deref().map(shown) } else { report.reason.clone() };
+    let mut verdict = Outcome::from(verdict);
+    let mut trouble =
+        if target.monitor.is_some() { status.trouble.as_deref().map(shown) } else { report.reason.clone() };
+    let settings = &target.settings;
+    if verdict == Outcome::Consistent {
+        let patience = timeout.saturating_sub(asked.elapsed()).max(MIN_PROBE_TIME);
+        if let Some(why) = why_nothing_is_checked(settings, &status, patience).await {
+            verdict = Outcome::Incomplete;
+            trouble = Some(shown(&why));
+        }
+    }
+    // A target that is not watched may have no address of its own.
+    let target_url = if target.monitor.is_some() { settings.target.to_string() } else { report.target_url().into() };
     GateAnswer {
         format: 1,
-        target: is_of_fleet.then(|| report.target_url().to_owned()),
+        run: Some(report.run.clone()),
+        source: Some(settings.source.to_string()),
+        target: Some(target_url),
+        watched_tables: status.tables.iter().map(|table| table.name.to_string()).collect(),
+        watches: Some(Watched {
+            source: Location::of(&settings.source),
+            target: Location::of(&settings.target),
+            filters: report.filters.clone(),
+            part: report.part.clone(),
+            replicas: has_all_replicas,
+            all_databases: settings.is_one_of_all,
+        }),
+        watcher: None,
         targets: Vec::new(),
         verdict,
         reason: trouble.or((verdict == Outcome::Incomplete).then_some(late)),

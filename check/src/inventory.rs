@@ -57,6 +57,26 @@ pub fn left_out(structure: &Structure<'_>, subjects: &[Subject]) -> Vec<NotCompa
     all
 }
 
+/// Names the other databases of a PostgreSQL source whose URL names none, as its user may have meant the whole cluster.
+pub async fn other_databases(settings: &Settings) -> Option<NotCompared> {
+    let (own, is_named) = settings.source.own_database()?;
+    if is_named {
+        return None;
+    }
+    let start = format!("the source URL names no database, so only {own} is checked");
+    let (count, reason) = match engines::databases(&settings.source.in_database(own), &settings.manners()).await {
+        Ok(mut names) => {
+            names.retain(|name| name != own);
+            if names.is_empty() {
+                return None;
+            }
+            (Some(names.len() as u64), format!("{start}, and not {}", names.join(", ")))
+        }
+        Err(error) => (None, format!("{start}. The others could not be listed: {error}")),
+    };
+    Some(NotCompared { kind: "database".into(), count, option: Some("--all-databases".into()), reason })
+}
+
 /// Counts what the source has, in the selection, of each kind that this run leaves out.
 pub async fn census(
     settings: &Settings,

@@ -9,7 +9,7 @@ use proto::{Error, ErrorKind, Leniency, Position, Result};
 use replayer::{Behind, Follower, Listener};
 
 use crate::facts::{self, Fact, Standing};
-use crate::inventory::census;
+use crate::inventory::{census, other_databases};
 use crate::repair::footing::Footing;
 use crate::settings::{FenceChoice, Method, Settings};
 use crate::survey::{Survey, survey};
@@ -129,6 +129,10 @@ impl Preflight {
         let mut survey = survey?;
         let left_out = if survey.is_comparable { left_out } else { census(settings, &selection, &link, false).await };
         survey.not_compared.extend(left_out?);
+        if let Some(databases) = other_databases(settings).await {
+            survey.notes.push(databases.reason.clone());
+            survey.not_compared.push(databases);
+        }
         let behind = behind.filter(|_| follower.is_ok());
         let (settings, prepared) = (settings.clone(), None);
         Ok(Self { settings, link, follower, listener, target_bookmark, survey, selection, behind, has_gap, prepared })

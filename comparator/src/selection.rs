@@ -1,5 +1,7 @@
 //! Which tables, columns and rows the user asked for, and under which names the target has them.
 
+use std::collections::HashMap;
+
 use proto::{Catalog, ErrorKind, Prefix, Reach, Result, Table, TableName};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +41,8 @@ impl Selection {
         let patterns =
             |option, texts: &[String]| texts.iter().map(|text| Pattern::new(option, text)).collect::<Result<_>>();
         let mut renames = rules.rename.iter().map(|text| Rename::new(text)).collect::<Result<Vec<_>>>()?;
+        refuse_contradictions("rename", &rules.rename)?;
+        refuse_contradictions("key", &rules.key)?;
         // A table's own rule beats its database's.
         renames.sort_by_key(|rename| std::cmp::Reverse(rename.depth()));
         let filters = table_rules("where", "DB.TABLE=CONDITION", &rules.filter, |text| text.split_once('='))?;
@@ -132,8 +136,13 @@ impl Selection {
 
     /// The name under which the source would have a table of the target, if that is one to check.
     pub fn source_name(&self, target: &TableName) -> Option<TableName> {
+        self.source_names(target).find(|name| self.includes(name))
+    }
+
+    /// Each name under which the source could have a table of the target, whether or not it is selected.
+    fn source_names(&self, target: &TableName) -> impl Iterator<Item = TableName> {
         let origins = self.renames.iter().filter_map(|rename| rename.origin(target));
-        origins.chain([target.clone()]).find(|name| self.includes(name) && self.target_name(name) == *target)
+        origins.chain([target.clone()]).filter(move |name| self.target_name(name) == *target)
     }
 
     pub fn target_column(&self, table: &TableName, column: &str) -> String {
@@ -174,11 +183,17 @@ impl Selection {
         };
         // Each table of either side, under the source's name.
         let of_target = target.tables.iter().filter_map(|table| Some((self.source_name(&table.name)?, table)));
-        let tables: Vec<(TableName, &Table)> =
+        let mut tables: Vec<(TableName, &Table)> =
             source.tables.iter().map(|table| (table.name.clone(), table)).chain(of_target).collect();
         let names = || tables.iter().map(|(name, _)| name).chain(source.objects.iter().map(|object| &object.name));
         if let Some(pattern) = self.include.iter().find(|pattern| !names().any(|name| pattern.matches(name))) {
             return unmatched("include", pattern.text(), "table");
+        }
+        // A config file's other rules may be about tables that this run's `--include` leaves out.
+        for table in &target.tables {
+            for name in self.source_names(&table.name).filter(|name| !self.includes(name)) {
+                tables.push((name, table));
+            }
         }
         let has = |pattern: &Pattern, column: Option<&str>| {
             let fits = |table: &Table| column.is_none_or(|column| table.column(column.trim()).is_some());
@@ -215,6 +230,18 @@ fn values<'a>(rules: &'a TableRules, table: &TableName) -> impl Iterator<Item = 
     let (base, ending) = table.base();
     let has_own_columns = ending == TableName::LARGE_OBJECTS || base == TableName::of_large_objects();
     rules.iter().filter(move |(pattern, _)| !has_own_columns && pattern.matches(&base)).map(|(_, value)| value.as_str())
+}
+
+/// Fails if two `NAME=VALUE` rules give one name different values, as only the first would count.
+fn refuse_contradictions(option: &str, rules: &[String]) -> Result<()> {
+    let mut values = HashMap::new();
+    for (name, value) in rules.iter().filter_map(|rule| rule.split_once('=')) {
+        if values.insert(name.trim(), value.trim()).is_some_and(|earlier| earlier != value.trim()) {
+            let why = format!("--{option} is given twice for {}, with different values. Keep one", name.trim());
+            return Err(ErrorKind::Setup.because(why));
+        }
+    }
+    Ok(())
 }
 
 /// An annex goes with its table.

@@ -27,6 +27,12 @@ impl OptionFiles {
     /// In the client's order. `only` stands in for the usual files, and the login file is read even then.
     pub fn read(only: Option<&str>, login_path: Option<&str>) -> Result<Self, String> {
         let mut files = Self { path: login_path.map(str::to_lowercase), ..Self::default() };
+        // The client takes these where no file has the option.
+        for (name, key) in [("MYSQL_HOST", "host"), ("MYSQL_TCP_PORT", "port"), ("MYSQL_UNIX_PORT", "socket")] {
+            if let Some(value) = variable(name) {
+                files.values.insert(key.into(), value);
+            }
+        }
         let system = ["/etc/my.cnf", "/etc/mysql/my.cnf"].map(|path| Some(PathBuf::from(path)));
         let own = [variable("MYSQL_HOME").map(|home| Path::new(&home).join("my.cnf")), at_home(".my.cnf")];
         match only {
@@ -90,6 +96,24 @@ impl OptionFiles {
             }
         }
         Ok(())
+    }
+}
+
+/// Leaves the files' `socket` in `values` only if their `protocol` lets the client use it. The socket and the port may
+/// belong to different servers, so a protocol that cannot be honoured is an error.
+pub fn apply_protocol(values: &mut BTreeMap<String, String>, host: &str) -> Result<(), String> {
+    let protocol = values.remove("protocol").unwrap_or_default().to_lowercase();
+    match protocol.as_str() {
+        "" => Ok(()),
+        "tcp" => {
+            values.remove("socket");
+            Ok(())
+        }
+        "socket" if host == "localhost" && values.contains_key("socket") => Ok(()),
+        "socket" => {
+            Err("the option file has protocol=socket, and no socket on localhost. Put socket= in the URL".into())
+        }
+        other => Err(format!("the option file has protocol={other}, and rowproof has only tcp and socket")),
     }
 }
 

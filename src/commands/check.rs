@@ -28,7 +28,7 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
     let keep_runs = options.value("keep-runs", number(1, u32::MAX))?;
     let store = Arc::new(Store::open(&options.state_dir()?)?);
     let earlier = Earlier::find(&mut options, &store)?;
-    let Targets { mut each, is_fleet } = Targets::find(&options).await?;
+    let Targets { mut each, is_fleet, replicas } = Targets::find(&options).await?;
     if is_fleet && options.text("repair-sql").is_some() {
         bail!(
             "a script is for one target. Leave out --repair-sql, and then run `rowproof repair --target URL` for each"
@@ -45,20 +45,29 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
             }
         }
     }
-    let (starts, output) = (earlier.start(&mut each, &batch, &store)?, SharedOutput::default());
+    let mut starts = earlier.start(&mut each, &batch, &store)?;
+    for start in &mut starts {
+        start.run.replicas.clone_from(&replicas);
+    }
+    let output = SharedOutput::default();
     let new = |(target, start)| TargetCheck::new(target, start, (&store, keep_runs), &output).map(Arc::new);
     let checks = each.into_iter().zip(starts).map(new).collect::<Result<Vec<_>>>()?;
     if let Some(address) = options.text("metrics-listen") {
         let shown = |check: Arc<TargetCheck>| Shown {
             metrics: check.metrics.clone(),
+            settings: check.target.settings.clone(),
             view: Box::new(move || check.view()),
             monitor: None,
         };
-        server::serve(
-            address,
-            Site { targets: checks.iter().cloned().map(shown).collect(), is_fleet, has_gate: false },
-        )
-        .await?;
+        let targets = checks.iter().cloned().map(shown).collect();
+        let site = Site { targets, is_fleet, has_gate: false, has_all_replicas: replicas.is_some() };
+        match server::serve(address, site).await {
+            // The config file and the variables are the sidecar's too, and the sidecar has the port.
+            Err(error) if is_address_in_use(&error) && !options.is_flag("metrics-listen") => {
+                tracing::warn!("{address} (metrics-listen) is in use, so this check serves no metrics");
+            }
+            served => served?,
+        }
     }
 
     let reachable: Vec<_> = checks.iter().filter(|check| check.target.lost.is_none()).collect();
@@ -94,6 +103,10 @@ pub async fn run(mut options: Options, stored: Option<StoredRun>) -> Result<u8> 
         admit_includes(&options.list("include"), &reports)?;
     }
     output.report(Reports::of(reports, is_fleet))
+}
+
+fn is_address_in_use(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }
 
 /// No one database need have a table for each pattern, but some database must.

@@ -17,7 +17,7 @@ pub async fn compare(options: &Options, run: Option<&str>) -> Result<u8> {
     // The servers know a run only by its whole id, and may have runs that this machine's store does not.
     let stored = run.and_then(|name| store::find(&Store::existing(&options.state_dir().ok()?).ok()??, Some(name)).ok());
     let run = stored.as_ref().map(|runs| runs[0].report.run.as_str()).or(run);
-    let Targets { each, is_fleet } = Targets::find(options).await?;
+    let Targets { each, is_fleet, .. } = Targets::find(options).await?;
     let mut outcomes = join_all(each.iter().map(|target| of_target(target, run))).await;
     if outcomes.iter().all(Result::is_err) {
         return outcomes.remove(0).map(|_| 0);

@@ -6,7 +6,7 @@ mod checksums;
 mod common;
 mod doctor;
 mod gate;
-
+mod known_replicas;
 mod manual;
 mod plan;
 mod repair;
@@ -23,17 +23,16 @@ use tracing::Level;
 use crate::logging;
 use crate::options::{Options, one_of};
 
-pub async fn run(matches: &ArgMatches) -> Result<u8> {
-    let Some((command, matches)) = matches.subcommand() else { bail!("a command is needed") };
+pub async fn run(root: &ArgMatches) -> Result<u8> {
+    let Some((command, matches)) = root.subcommand() else { bail!("a command is needed") };
     match command {
         "completions" => manual::completions(matches),
         "man" => manual::man(),
-        _ => run_with_options(command, matches).await,
+        _ => run_with_options(command, Options::gather(root, matches)?, matches).await,
     }
 }
 
-async fn run_with_options(command: &str, matches: &ArgMatches) -> Result<u8> {
-    let options = Options::gather(matches)?;
+async fn run_with_options(command: &str, options: Options, matches: &ArgMatches) -> Result<u8> {
     let level =
         options.value("log-level", one_of(&[("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO)]))?;
     logging::start(options.value("log-format", one_of(&[("text", false), ("json", true)]))?, level);

@@ -42,7 +42,7 @@ impl Entry {
 }
 
 pub async fn run(options: &Options) -> Result<u8> {
-    let (Targets { each, is_fleet }, mut plans) = (Targets::find(options).await?, Vec::new());
+    let (Targets { each, is_fleet, .. }, mut plans) = (Targets::find(options).await?, Vec::new());
     for target in &each {
         plans.push(of_target(target).await?);
     }

@@ -52,25 +52,44 @@ pub fn runs(options: &Options) -> Result<u8> {
 }
 
 pub fn report(options: &Options, names: &[&str]) -> Result<u8> {
-    let is_file = |name: &str| Path::new(name).is_file() || name.contains('/') || name.ends_with(".json");
     let expected = options.optional("expect", number(1, 1_000_000))?;
-    let one = |name: &&str| {
-        if is_file(name) {
-            read(name).with_context(|| format!("the report {name}"))
+    let mut found = Vec::new();
+    let mut has_file = false;
+    for name in names {
+        if is_file(options, name, name.contains('/') || name.ends_with(".json"))? {
+            has_file = true;
+            found.push(read(name).with_context(|| format!("the report {name}"))?);
         } else {
-            stored(options, Some(name))
+            found.push(stored(options, Some(name))?);
         }
-    };
-    let mut found =
-        if names.is_empty() { vec![stored(options, None)?] } else { names.iter().map(one).collect::<Result<_>>()? };
+    }
+    if names.is_empty() {
+        found.push(stored(options, None)?);
+    }
     // One part's file alone is a merge that lacks the others.
-    let is_part =
-        names.iter().any(|name| is_file(name)) && found[0].each_mut().iter().any(|report| report.part.is_some());
+    let is_part = has_file && found[0].each_mut().iter().any(|report| report.part.is_some());
     let reports = match found.len() > 1 || expected.is_some() || is_part {
         true => combine(found.iter_mut().flat_map(|reports| reports.each_mut().to_vec()).collect(), expected)?,
         false => found.remove(0),
     };
     Output::open(options)?.report(reports)
+}
+
+/// Whether a `RUN|FILE` argument means a file. A label may be any text, so the name's form decides only if no stored run
+/// has that label.
+pub fn is_file(options: &Options, name: &str, looks_like_file: bool) -> Result<bool> {
+    let exists = Path::new(name).is_file();
+    // A file can be read on a machine whose store cannot.
+    let runs = open_store(options).and_then(|store| store.runs()).unwrap_or_default();
+    match runs.iter().find(|run| run.report.label.as_deref() == Some(name.trim())) {
+        Some(run) if exists => bail!(
+            "`{name}` is both a file and the label of run {}. Give the run's id, or another path to the file, such as \
+             ./{name}",
+            run.report.run
+        ),
+        Some(_) => Ok(false),
+        None => Ok(exists || looks_like_file),
+    }
 }
 
 pub fn open_store(options: &Options) -> Result<Store> {
@@ -98,11 +117,12 @@ fn read(path: &str) -> Result<Reports> {
     const NO_REPORT: &str = "it is not what --format json writes";
     let text = std::fs::read_to_string(path)?;
     let text = text.trim_start_matches('\u{feff}');
-    let FleetReport { targets, reason, .. } = serde_json::from_str(text).context(NO_REPORT)?;
+    let FleetReport { targets, reason, source, .. } = serde_json::from_str(text).context(NO_REPORT)?;
     if targets.is_empty() {
         return Ok(checked(serde_json::from_str(text).context(NO_REPORT)?)?.into());
     }
-    Ok(Reports::Fleet(FleetReport::of(targets.into_iter().map(checked).collect::<Result<_>>()?, reason).into()))
+    let fleet = FleetReport::of(targets.into_iter().map(checked).collect::<Result<_>>()?, reason);
+    Ok(Reports::Fleet(FleetReport { source, ..fleet }.into()))
 }
 
 fn checked(mut report: Report) -> Result<Report> {

@@ -1,19 +1,21 @@
 //! One target's part of `rowproof check` or `rowproof replay`: what its passes store, and what it shows meanwhile.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use check::repair::Footing;
 use check::{Anchor, Baseline, Begun, Host, Journal, Member, Scope, Session, Survey};
-use proto::{Cause, ErrorKind, TableName, Verdict, lock};
+use proto::{Cause, ErrorKind, Plan, TableName, Verdict, lock};
 
 use super::repair;
 use super::start::Start;
 use super::targets::Target;
+use crate::empty_filter;
 use crate::metrics::{Metrics, View};
 use crate::recorder::Recorder;
-use crate::report::{Output, Report, Through, printable};
+use crate::report::{Output, Report, TableReport, Through, printable};
 use crate::script::Script;
 use crate::store::{Claim, Run, Store};
 
@@ -35,6 +37,8 @@ pub struct TargetCheck {
     runs_before: OnceLock<Vec<Run>>,
     /// The present session, and the rows that the catalog expects.
     current: Mutex<Option<(Arc<Session>, u64)>>,
+    /// The plan of each selected table, also of those that `--only-failed` leaves unread.
+    plans: Mutex<Vec<Arc<Plan>>>,
     /// The report, once it has ended.
     ended: Mutex<Option<Report>>,
     has_begun: AtomicBool,
@@ -56,6 +60,7 @@ impl TargetCheck {
             recorder: Arc::new(Recorder::new(run, tables, store.clone(), keep_runs, &target.settings)),
             servers: Mutex::new(servers),
             output: output.clone(),
+            plans: Mutex::default(),
             _claim: claim,
             target,
             baseline,
@@ -80,6 +85,7 @@ impl TargetCheck {
                 // Only a run that has come to its end hands its script over.
                 let script = lock(&self.recorder.script).take();
                 script.map(Script::finish).transpose()?;
+                self.look_for_empty_filters().await;
                 let report = &mut lock(&self.recorder.run).report;
                 if let Some(caught_up) = caught_up.filter(|_| !report.behind) {
                     report.verified_through = Some(Through::of(Some(&caught_up.point), caught_up.point.time));
@@ -92,6 +98,52 @@ impl TargetCheck {
         let verdict = self.end(reason).await.verdict.name();
         name.iter().for_each(|target| tracing::info!(target, verdict, "this target is done"));
         Ok(())
+    }
+
+    /// Takes back the pass of a run whose `--where` has left no row to check. If other tables had rows, the report only
+    /// names the tables that had none.
+    async fn look_for_empty_filters(&self) {
+        let settings = &self.target.settings;
+        if settings.rules.filter.is_empty() {
+            return;
+        }
+        let Some((session, _)) = lock(&self.current).clone() else { return };
+        let report = self.recorder.report();
+        let entries: HashMap<&str, &TableReport> = report.tables.iter().map(|table| (&*table.table, table)).collect();
+        let entry = |name: &TableName| entries.get(name.to_string().as_str()).copied();
+        let mut tables = Vec::new();
+        let mut found_empty = Vec::new();
+        for plan in lock(&self.plans).iter() {
+            let is_read = |table: &TableReport| table.scope.is_none() && table.verdict == Verdict::Consistent;
+            let has_no_row = entry(plan.name()).is_some_and(|table| is_read(table) && table.source_rows == 0);
+            if has_no_row {
+                found_empty.push(plan.clone());
+            }
+            let is_whole = settings.part.is_none() && settings.scope.percent().is_none();
+            tables.push(empty_filter::Table { plan: plan.clone(), is_known_empty: has_no_row && is_whole });
+        }
+        // Without such a table the servers are not asked, so that a `--since` run on idle tables reads nothing.
+        let filtered = empty_filter::filtered(settings, &found_empty);
+        if filtered.is_empty() {
+            return;
+        }
+        if report.total(|table| table.source_rows) > 0 {
+            if settings.part.is_none() {
+                self.note(vec![format!("no row meets --where in {}", empty_filter::names(&filtered))]);
+            }
+            return;
+        }
+        let (unchecked, reason) = match empty_filter::unchecked(&session.link, settings, &tables).await {
+            Ok(unchecked) => (unchecked, empty_filter::REASON.to_owned()),
+            Err(error) => (filtered, empty_filter::reason_if_unknown(&error)),
+        };
+        for name in unchecked {
+            let Some(table) = entry(&name).filter(|table| table.verdict == Verdict::Consistent) else { continue };
+            // Without `read_in_full`, a later `--since` reads the table again.
+            let reason = Some(reason.clone());
+            let table = TableReport { verdict: Verdict::Undecided, reason, read_in_full: None, ..table.clone() };
+            self.recorder.carry(&name, table);
+        }
     }
 
     /// `reason` is why it ends before its work is done. Only the first call counts.
@@ -189,6 +241,7 @@ impl Host for TargetCheck {
         }
         run.report.set_context(context);
         (run.target_replicates, run.footing) = (session.link.target_replicates(), Some(Footing::of(&session.link)));
+        *lock(&self.plans) = survey.jobs.iter().filter_map(|job| job.plan.clone().ok()).collect();
         survey.jobs.retain(|job| !run.passed.contains(&job.name));
         let has_passed_none = run.passed.is_empty();
         drop(run);

@@ -8,6 +8,7 @@ use check::{Fleet, Member, Observer, Servers, Settings, StoredRun};
 use engines::{Address, Found};
 
 use super::common::new_run_id;
+use super::known_replicas;
 use crate::options::Options;
 use crate::report::{Report, Server};
 
@@ -23,6 +24,8 @@ pub struct Targets {
     pub each: Vec<Target>,
     /// The report has the form for several, however many there are.
     pub is_fleet: bool,
+    /// With `--replicas`, the URLs of the replicas that were found, and of those that were expected in vain.
+    pub replicas: Option<Vec<String>>,
 }
 
 impl Targets {
@@ -39,8 +42,14 @@ impl Targets {
         }
         let mut all: Vec<Found> =
             given.iter().map(|address| Found { address: Some(address.clone()), trouble: None }).collect();
+        let mut replicas = None;
         if searches {
-            all.extend(engines::replicas(&[vec![source.clone()], given].concat(), &login, &base.manners()).await?);
+            let servers = [vec![source.clone()], given.clone()].concat();
+            all.extend(engines::replicas(&servers, &login, &base.manners()).await?);
+            let absent = known_replicas::absent(options, &base, &all).await?;
+            all.extend(absent);
+            let addresses = all[given.len()..].iter().filter_map(|found| found.address.as_ref());
+            replicas = Some(addresses.map(Address::to_string).collect());
         }
         if all.is_empty() {
             bail!(
@@ -54,7 +63,7 @@ impl Targets {
             let (options, lost) = (options.for_target(target.clone()), found.trouble.is_some().then_some(found));
             each.push(Target { options, settings: Settings { target, target_name, ..base.clone() }, lost });
         }
-        Ok(Self { each, is_fleet })
+        Ok(Self { each, is_fleet, replicas })
     }
 
     /// Each database is a link of its own. One that a side lacks cannot be checked, and the report says so.
@@ -75,7 +84,7 @@ impl Targets {
                 each.push(Target { options, settings: Settings { source, target, target_name, ..base.clone() }, lost });
             }
         }
-        Ok(Self { each, is_fleet: true })
+        Ok(Self { each, is_fleet: true, replicas: None })
     }
 }
 

@@ -32,7 +32,7 @@ struct Watched<'a> {
 
 pub async fn run(options: &Options) -> Result<u8> {
     let resweep = options.value("resweep", duration(Duration::from_secs(1)))?;
-    let Targets { each, is_fleet } = Targets::find(options).await?;
+    let Targets { each, is_fleet, replicas } = Targets::find(options).await?;
     if each[0].settings.scope != Scope::Full {
         bail!("watch checks every row, so it takes no --scope or --sample");
     }
@@ -42,7 +42,8 @@ pub async fn run(options: &Options) -> Result<u8> {
         let (monitor, head, sides) = (Arc::new(Monitor::default()), target.report(), dialects(&target.settings));
         let own = target.lost.is_none().then(|| monitor.clone());
         watched.extend(own.clone().map(|monitor| Watched { target, metrics: metrics.clone(), monitor }));
-        shown.push(Shown { metrics, view: Box::new(move || view(&head, &monitor, sides)), monitor: own });
+        let settings = target.settings.clone();
+        shown.push(Shown { metrics, settings, view: Box::new(move || view(&head, &monitor, sides)), monitor: own });
     }
     if let Some(why) = each[0].report().reason.filter(|_| watched.is_empty()) {
         bail!(why);
@@ -60,7 +61,7 @@ pub async fn run(options: &Options) -> Result<u8> {
         let watch = Watch { member, settings, resweep, checkpoint, keeper: Arc::new(keeper), monitor: monitor.clone() };
         watches.push(Box::pin(keep_watching(watch, &refused, watched.len())));
     }
-    let site = Site { targets: shown, is_fleet, has_gate: true };
+    let site = Site { targets: shown, is_fleet, has_gate: true, has_all_replicas: replicas.is_some() };
     server::serve(options.text("metrics-listen").unwrap_or(DEFAULT_ADDRESS), site).await?;
 
     let stop = stop_signal()?;

@@ -34,35 +34,39 @@ fn build(offer: fn(&Spec, bool) -> Option<Arg>) -> Command {
         let argument = (!argument.is_empty())
             .then(|| Arg::new("runs").value_name(argument).num_args(1..=most).help("By default, the latest run"));
         let flags = OPTIONS.iter().filter_map(|spec| offer(spec, groups.contains(&spec.group)));
-        Command::new(name).about(about).args(argument).args(flags).args_override_self(true)
+        Command::new(name).about(about).args(argument).args(flags).arg(config())
     };
     let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell));
     Command::new("rowproof")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .after_help("Exit status: 0 consistent, 1 inconsistent, 2 could not run, 3 incomplete.")
-        .arg(
-            Arg::new("config")
-                .long("config")
-                .value_name("FILE")
-                .global(true)
-                .help("A TOML file with any of the options as keys"),
-        )
+        .arg(config())
         .subcommands(COMMANDS.iter().map(subcommand))
-        .subcommand(Command::new("completions").about("Print the completion script for a shell").arg(shell))
-        .subcommand(Command::new("man").about("Print the man page"))
+        .subcommand(
+            Command::new("completions").about("Print the completion script for a shell").args([shell, config()]),
+        )
+        .subcommand(Command::new("man").about("Print the man page").arg(config()))
         .subcommand_required(true)
         .arg_required_else_help(true)
 }
 
+/// `--config` may stand before the command or after it. It is not one of clap's global flags, because clap would let a
+/// file after the command replace one before it.
+fn config() -> Arg {
+    let help = "A TOML file with any of the options as keys";
+    Arg::new("config").long("config").value_name("FILE").action(ArgAction::Append).help(help)
+}
+
+/// Every flag collects all its values, so that `Options::gather` can refuse a second one with the remedy.
 fn flag(spec: &Spec) -> Arg {
     let default = if spec.default.is_empty() { String::new() } else { format!(" [default: {}]", spec.default) };
     let arg =
         Arg::new(spec.name).long(spec.name).help(format!("{}{default}", spec.help)).help_heading(spec.group.heading());
+    let arg = arg.action(ArgAction::Append);
     match spec.shape {
         // `--redact=false` overrides the file.
         Shape::Switch => arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
-        Shape::One => arg.value_name(spec.value),
-        Shape::List | Shape::Many => arg.value_name(spec.value).action(ArgAction::Append),
+        Shape::One | Shape::List | Shape::Many => arg.value_name(spec.value),
     }
 }

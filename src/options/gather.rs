@@ -32,14 +32,23 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn gather(matches: &ArgMatches) -> Result<Self> {
+    /// `root` has the flags that stand before the command, and `matches` has the command's own.
+    pub fn gather(root: &ArgMatches, matches: &ArgMatches) -> Result<Self> {
         let mut options = Self::default();
         for spec in OPTIONS {
             if let Some(values) = matches.get_many::<String>(spec.name) {
-                options.offer(spec, values.cloned().collect(), format!("--{}", spec.name));
+                let values: Vec<String> = values.cloned().collect();
+                let origin = format!("--{}", spec.name);
+                refuse_second_value(spec, &values, &origin)?;
+                options.offer(spec, values, origin);
             }
         }
-        let mut file = matches.get_one::<String>("config").cloned();
+        let mut files = [root, matches].into_iter().filter_map(|flags| flags.get_many::<String>("config")).flatten();
+        let mut file = files.next().cloned();
+        if files.next().is_some() {
+            bail!("--config is given twice, and takes one file. Put all the options into one");
+        }
+        let mut variables = BTreeMap::new();
         for (variable, value) in std::env::vars_os() {
             let variable = variable.to_string_lossy();
             // Kubernetes sets variables for a service called rowproof, and password-env may name one.
@@ -54,7 +63,14 @@ impl Options {
                 continue;
             }
             let spec = find(name).with_context(|| format!("the variable {variable}"))?;
-            let values = if spec.shape == Shape::One { vec![value] } else { value.lines().map(String::from).collect() };
+            if let Some(other) = variables.insert(spec.name, variable.to_string()) {
+                bail!("`{}` is set twice, by the variables {other} and {variable}. Keep one", spec.name);
+            }
+            // A URL's parser drops line breaks, and would make one address of two.
+            let has_several_urls = value.lines().filter(|line| line.contains("://")).count() > 1;
+            let is_one = spec.shape == Shape::One && !has_several_urls;
+            let values = if is_one { vec![value] } else { value.lines().map(String::from).collect() };
+            refuse_second_value(spec, &values, &variable)?;
             options.offer(spec, values, variable.into_owned());
         }
         if let Some(path) = file {
@@ -214,6 +230,16 @@ impl Options {
         self.given.get(name).map(|(values, _)| values.clone()).unwrap_or_default()
     }
 
+    /// Whether the option was given on the command line, and so is meant for this command in particular.
+    pub fn is_flag(&self, name: &str) -> bool {
+        self.given.get(name).is_some_and(|(_, origin)| origin.strip_prefix("--") == Some(name))
+    }
+
+    /// Whether any option that chooses tables, columns or rows, or that eases the comparison, is given.
+    pub fn has_filters(&self) -> bool {
+        OPTIONS.iter().any(|spec| spec.group == Group::Tables && self.given.contains_key(spec.name))
+    }
+
     /// As given, or else the default.
     pub fn text(&self, name: &str) -> Option<&str> {
         let given = self.given.get(name).and_then(|(values, _)| values.last()).map(String::as_str);
@@ -263,6 +289,22 @@ pub fn redact_stored(stored: &mut Stored) {
     stored.insert("redact".into(), vec!["true".into()]);
     for rule in stored.get_mut("where").into_iter().flatten() {
         *rule = redaction::filter_rule(rule);
+    }
+}
+
+/// Fails if an option that takes one value has several, as dropping one would answer another question than was asked.
+/// The message repeats no value, since a URL may hold a password.
+fn refuse_second_value(spec: &Spec, values: &[String], origin: &str) -> Result<()> {
+    match spec.shape {
+        Shape::One if values.len() > 1 && spec.name == "source" => bail!(
+            "{origin} is given twice, and a run has one source. Check each source in a run of its own, and merge the \
+             reports with `rowproof report --expect N`"
+        ),
+        Shape::One if values.len() > 1 => bail!("{origin} is given twice, and takes one value. Keep one"),
+        Shape::Switch if values.iter().any(|value| *value != values[0]) => {
+            bail!("{origin} is given twice, with different values. Keep one")
+        }
+        _ => Ok(()),
     }
 }
 

@@ -51,16 +51,7 @@ impl Options {
             source: self.address("source")?,
             target: self.address("target")?,
             target_name: None,
-            rules: Rules {
-                include: self.list("include"),
-                exclude: self.list("exclude"),
-                rename: self.list("rename"),
-                filter: self.list("where"),
-                ignore_column: self.list("ignore-column"),
-                only_column: self.list("only-column"),
-                key: self.list("key"),
-                waive: self.list("waive"),
-            },
+            rules: self.rules(),
             leniency: self.leniency()?,
             names_must_match: !self.switch("all-databases")?,
             is_one_of_all: self.switch("all-databases")?,
@@ -68,7 +59,7 @@ impl Options {
             slots: self.slots(method)?,
             fence: self.fence()?,
             scope: self.scope()?,
-            ignore_extra: self.value("extra-rows", one_of(&[("report", false), ("ignore", true)]))?,
+            ignore_extra: self.ignores_extra_rows()?,
             structure: !self.switch("no-structure")?,
             cutover: self.switch("cutover")?,
             part: self.optional("part", str::parse)?,
@@ -105,6 +96,23 @@ impl Options {
         Ok(settings)
     }
 
+    pub fn rules(&self) -> Rules {
+        Rules {
+            include: self.list("include"),
+            exclude: self.list("exclude"),
+            rename: self.list("rename"),
+            filter: self.list("where"),
+            ignore_column: self.list("ignore-column"),
+            only_column: self.list("only-column"),
+            key: self.list("key"),
+            waive: self.list("waive"),
+        }
+    }
+
+    pub fn ignores_extra_rows(&self) -> Result<bool> {
+        self.value("extra-rows", one_of(&[("report", false), ("ignore", true)]))
+    }
+
     fn slots(&self, method: Method) -> Result<Option<SlotUse>> {
         let usage = SlotUse { most_wal: self.value("max-wal", size)?, kept_as: self.switch("keep-slot")?.then_some(0) };
         if usage.kept_as.is_some() && method != Method::Builtin {
@@ -113,7 +121,7 @@ impl Options {
         Ok((method == Method::Builtin).then_some(usage))
     }
 
-    fn leniency(&self) -> Result<Leniency> {
+    pub fn leniency(&self) -> Result<Leniency> {
         let zone = |name: &str| {
             let known = TimeZone::get(name.trim()).ok().and_then(|zone| zone.iana_name().map(String::from));
             known.ok_or("write a zone's name, such as Asia/Shanghai or Etc/GMT-8")

@@ -61,6 +61,7 @@ pub const OPTIONS: &[Spec] = &[
     spec(Servers, One, ["source", "URL", "", "The source, as SCHEME://USER:PASSWORD@HOST:PORT"]),
     spec(Servers, Many, ["target", "URL", "", "A replica or migration target; each gets its own verdict"]),
     spec(Servers, Switch, ["replicas", "", "", "Also check the source's replicas, and theirs, with the first target's login; for repair --via source, look at them"]),
+    spec(Servers, List, ["forget-replica", "HOST:PORT", "", "With --replicas, no longer expect this replica, which an earlier run knew"]),
     spec(Servers, Switch, ["all-databases", "", "", "PostgreSQL: check each database of the source against the target's of its name"]),
 
     spec(Tables, List, ["include", "PATTERN", "", "Check tables whose DB.TABLE matches this glob; by default, all"]),
@@ -114,7 +115,7 @@ pub const OPTIONS: &[Spec] = &[
 
     spec(Watch, One, ["resweep", "DURATION", "24h", "Read every row again at least this often"]),
 
-    spec(Gate, One, ["watcher", "URL", "http://127.0.0.1:9723", "The sidecar's --metrics-listen address"]),
+    spec(Gate, List, ["watcher", "URL", "http://127.0.0.1:9723", "The sidecar's --metrics-listen address; of several sidecars, the worst answer counts"]),
     spec(Gate, One, ["timeout", "DURATION", "30s", "How long to wait for the target and the sidecar"]),
     spec(Gate, One, ["max-age", "DURATION", "", "Pass only if every row was read this recently; the sidecar reads the others now"]),
 
@@ -147,7 +148,7 @@ pub const COMMANDS: &[(&str, &str, &str, &[Group])] = &[
     ("watch", "Check, then keep the verdict current from the logs", "", &[Watch, Servers, Tables, Method, Pace, State, Logs]),
     ("agent", "Read the source alone, and leave its checksums there for replay", "", &[Servers, Tables, Method, Pace, Logs]),
     ("replay", "Check a target against an agent's run, without reading the source again", "RUN", &[Servers, Method, Pace, Output, State, Logs]),
-    ("gate", "Ask a running watch whether all is equal as of now", "", &[Gate]),
+    ("gate", "Ask a running watch whether all is equal as of now", "", &[Gate, Servers, Tables]),
     ("doctor", "Try both servers, and say what would be used and what is lacking", "", &[Doctor, Servers, Tables]),
     ("runs", "List the stored runs", "", &[Output, State]),
     ("report", "Show a stored run again, or merge several runs or JSON reports", "RUN|FILE", &[Merge, Output, State]),

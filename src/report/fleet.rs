@@ -39,7 +39,7 @@ impl FleetReport {
             verdict: targets.iter().map(|report| report.verdict).fold(own, Outcome::max),
             reason,
             version: first.version,
-            label: first.label,
+            label: if targets.iter().all(|report| report.label == first.label) { first.label } else { None },
             started: targets.iter().filter_map(|report| report.started).min(),
             finished: targets
                 .iter()

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use check::Part;
+use proto::Leniency;
 
 use super::fleet::{FleetReport, Reports};
-use super::model::{Report, Server, TableReport};
+use super::model::{Filters, Report, Server, TableReport};
 
-/// Copies of the same rows are kept apart, by their targets, and all else is merged. `sources` is how many different
-/// sources there should be, if the user has said.
+/// Each target keeps a report of its own, and the runs on one target are merged. `sources` is how many different sources
+/// there should be, if the user has said.
 pub fn combine(mut reports: Vec<Report>, sources: Option<usize>) -> Result<Reports> {
     // The merged report will say that it is redacted, and the parts' filters compare only in one form.
     if reports.iter().any(|report| report.redacted) {
@@ -17,15 +18,11 @@ pub fn combine(mut reports: Vec<Report>, sources: Option<usize>) -> Result<Repor
             report.redact();
         }
     }
-    let is_copy_of = |one: &Report, other: &Report| {
-        let is_of_one_source =
-            one.source.is_none() || other.source.is_none() || server(&one.source) == server(&other.source);
-        is_of_one_source && one.filters == other.filters && server(&one.target) != server(&other.target)
-    };
-    if !reports.iter().any(|one| reports.iter().any(|other| is_copy_of(one, other))) {
-        return merge(reports, sources).map(Reports::from);
+    let reason = too_few_sources(&reports, sources);
+    if reports.iter().all(|report| server(&report.target) == server(&reports[0].target)) {
+        return merge(reports, reason).map(Reports::from);
     }
-    let reason = too_few(reports.iter().flat_map(runs).map(shard).collect::<BTreeSet<_>>().len(), sources);
+    let has_one_source = count_servers(&reports) <= 1;
     let mut targets = Vec::<Vec<Report>>::new();
     for report in reports {
         match targets
@@ -40,7 +37,11 @@ pub fn combine(mut reports: Vec<Report>, sources: Option<usize>) -> Result<Repor
         [only] if only.part.is_none() => Ok(reports.remove(0)),
         _ => merge(reports, None),
     };
-    Ok(Reports::Fleet(FleetReport::of(targets.into_iter().map(whole).collect::<Result<_>>()?, reason).into()))
+    let mut fleet = FleetReport::of(targets.into_iter().map(whole).collect::<Result<_>>()?, reason);
+    if !has_one_source {
+        fleet.source = None;
+    }
+    Ok(Reports::Fleet(fleet.into()))
 }
 
 /// One that never answered goes by its address.
@@ -48,13 +49,49 @@ fn server(server: &Option<Server>) -> Option<&str> {
     server.as_ref().map(|server| if server.instance().is_empty() { &server.url } else { server.instance() })
 }
 
-fn too_few(shards: usize, expected: Option<usize>) -> Option<String> {
-    expected
-        .filter(|expected| shards < *expected)
-        .map(|expected| format!("the reports cover {shards} of {expected} sources"))
+fn count_servers(reports: &[Report]) -> usize {
+    reports.iter().flat_map(runs).filter_map(|run| server(&run.source)).collect::<BTreeSet<_>>().len()
 }
 
-fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
+fn too_few_sources(reports: &[Report], expected: Option<usize>) -> Option<String> {
+    let expected = expected?;
+    let sources = count_sources(reports);
+    if sources >= expected {
+        return None;
+    }
+    Some(format!("the reports cover {sources} of {expected} sources"))
+}
+
+/// A server counts once, however many targets and filters it was checked with. It counts more than once only if it
+/// holds several shards: separate runs have selected different tables of it, and those feed one table of the target.
+fn count_sources(reports: &[Report]) -> usize {
+    #[derive(Default)]
+    struct Source<'a> {
+        /// The `--include` and `--exclude` of each run.
+        selections: BTreeSet<[&'a [String]; 2]>,
+        /// The source's tables that feed each of the target's.
+        feeders: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    }
+    let mut sources = BTreeMap::<&str, Source<'_>>::new();
+    for report in reports {
+        for run in runs(report) {
+            let Some(name) = server(&run.source) else { continue };
+            let source = sources.entry(name).or_default();
+            source.selections.insert([&run.filters.rules.include, &run.filters.rules.exclude]);
+            for table in report.tables.iter().filter(|table| !table.target_table.is_empty()) {
+                source.feeders.entry(&table.target_table).or_default().insert(&table.table);
+            }
+        }
+    }
+    let shards = |source: &Source<'_>| {
+        let feeders = source.feeders.values().map(BTreeSet::len).max().unwrap_or(1);
+        feeders.min(source.selections.len())
+    };
+    sources.values().map(shards).sum()
+}
+
+/// Merges runs on one target. `shortfall` says that they cover too few sources.
+fn merge(reports: Vec<Report>, shortfall: Option<String>) -> Result<Report> {
     let Some(first) = reports.first().cloned() else { bail!("there is no report to merge") };
     // A job is one source checked with one set of filters; its parts must add up.
     let mut jobs: BTreeMap<(String, u32), (BTreeSet<u32>, &Report)> = BTreeMap::new();
@@ -84,8 +121,7 @@ fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
             reasons.push(format!("no report for part {} of the job of run {}", lacking.join(", "), report.run));
         }
     }
-    let shards = jobs.keys().map(|(shard, _)| shard).collect::<BTreeSet<_>>().len();
-    reasons.extend(too_few(shards, sources));
+    reasons.extend(shortfall);
 
     let is_one_job = jobs.len() == 1;
     let not_compared: BTreeSet<_> = reports.iter().flat_map(|report| report.not_compared.clone()).collect();
@@ -108,6 +144,12 @@ fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
         merged: Vec::new(),
         ..first
     };
+    for report in &reports {
+        keep_shared(&mut merged.filters, &report.filters);
+        if report.label != merged.label {
+            merged.label = None;
+        }
+    }
     let mut tables: BTreeMap<String, TableReport> = BTreeMap::new();
     for mut report in reports {
         for table in std::mem::take(&mut report.tables) {
@@ -121,6 +163,36 @@ fn merge(reports: Vec<Report>, sources: Option<usize>) -> Result<Report> {
     merged.tables = tables.into_values().collect();
     merged.conclude();
     Ok(merged)
+}
+
+/// Leaves in `filters` only what `other` has too. The entries under `merged` keep each run's own.
+fn keep_shared(filters: &mut Filters, other: &Filters) {
+    let own = &mut filters.rules;
+    let lists = [
+        (&mut own.exclude, &other.rules.exclude),
+        (&mut own.rename, &other.rules.rename),
+        (&mut own.filter, &other.rules.filter),
+        (&mut own.ignore_column, &other.rules.ignore_column),
+        (&mut own.key, &other.rules.key),
+        (&mut own.waive, &other.rules.waive),
+    ];
+    for (list, theirs) in lists {
+        list.retain(|rule| theirs.contains(rule));
+    }
+    // A part of one of these lists would be a narrower filter than any run had.
+    for (list, theirs) in [(&mut own.include, &other.rules.include), (&mut own.only_column, &other.rules.only_column)] {
+        if list != theirs {
+            list.clear();
+        }
+    }
+    if filters.leniency != other.leniency {
+        filters.leniency = Leniency::default();
+    }
+    if filters.extra_rows != other.extra_rows {
+        filters.extra_rows = "report".into();
+    }
+    filters.structure |= other.structure;
+    filters.cutover &= other.cutover;
 }
 
 /// The runs that a report stands for.

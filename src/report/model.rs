@@ -296,6 +296,10 @@ impl Report {
 
     /// The options that leave something out of the verdict, on one line.
     pub fn limited_by(&self) -> Option<String> {
+        if self.merged.iter().any(|run| run.filters != self.filters) {
+            let of_run = |run: &Report| Some(format!("in run {}: {}", run.run, run.limited_by()?));
+            return self.merged.iter().filter_map(of_run).reduce(|all, next| format!("{all}; {next}"));
+        }
         let limits =
             ["include", "exclude", "where", "ignore column", "only column", "waive", "extra rows", "structure"];
         let facts = self.facts().into_iter().filter(|(name, _)| limits.contains(name));
@@ -365,15 +369,14 @@ impl Report {
         ];
         let facts = facts.into_iter().chain(lists.map(|(name, list)| (name, Some(list.join(", ")))));
         let merged = self.merged.iter().map(|run| {
-            (
-                "merged",
-                format!(
-                    "{} {} {}",
-                    run.run,
-                    run.part.as_deref().unwrap_or(""),
-                    run.source.as_ref().map(server).unwrap_or_default()
-                ),
-            )
+            let part = run.part.as_deref().unwrap_or("");
+            let mut line = format!("{} {part} {}", run.run, run.source.as_ref().map(server).unwrap_or_default());
+            if run.filters != self.filters
+                && let Some(limits) = run.limited_by()
+            {
+                line += &format!(", limited by {limits}");
+            }
+            ("merged", line)
         });
         facts.filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?))).chain(merged).collect()
     }

@@ -25,6 +25,10 @@ pub struct Run {
     /// Its report has the form for several targets.
     #[serde(default)]
     pub is_of_fleet: bool,
+    /// With `--replicas`, the URL of each replica that the command found or expected. Every target's entry has all of
+    /// them, so that the next run knows them even if this one is killed.
+    #[serde(default)]
+    pub replicas: Option<Vec<String>>,
     /// Where the source's log stood before the first chunk was read.
     #[serde(default)]
     pub bookmark: Option<String>,

@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use url::{Position, Url};
 
 use crate::libpq::{self, Conninfo, Place};
-use crate::option_files::{OptionFiles, is_tls_option};
+use crate::option_files::{OptionFiles, apply_protocol, is_tls_option};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Engine {
@@ -139,7 +139,7 @@ impl Address {
             })?;
             let value = shellexpand::tilde(&value).into_owned();
             let earlier = address.parameters.insert(*known, value.clone());
-            if is_tls_option(known) && earlier.is_some_and(|earlier| earlier != value) {
+            if earlier.is_some_and(|earlier| earlier != value) {
                 return Err(address.refusal(format!("the URL gives {known} twice, with different values. Keep one")));
             }
         }
@@ -150,10 +150,14 @@ impl Address {
     fn with_option_files(mut self) -> Result<Self> {
         let files = OptionFiles::read(self.parameter("defaults-file"), self.parameter("login-path"));
         let mut values = files.map_err(|why| self.refusal(why))?.values;
+        let is_remote_by_url = !["", "localhost"].contains(&self.host());
         if self.host().is_empty() {
             let host = values.remove("host").unwrap_or("localhost".into());
             let host = if host.contains(':') { format!("[{host}]") } else { host };
             self.url.set_host(Some(&host)).map_err(|_| self.refusal("the option file's host cannot be read"))?;
+        }
+        if !is_remote_by_url && self.port().is_none() && self.parameter("socket").is_none() {
+            apply_protocol(&mut values, self.host()).map_err(|why| self.refusal(why))?;
         }
         // A port in the URL tells one local server from another, which the file's socket would undo.
         match (values.remove("socket").filter(|_| self.host() == "localhost"), values.remove("port")) {
@@ -265,6 +269,18 @@ impl Address {
             (Some(conninfo), _) => conninfo.places.iter().map(of_place).collect::<Vec<_>>().join(","),
             (None, Some(hosts)) => hosts.clone(),
             (None, None) => format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port().unwrap_or(3306)),
+        }
+    }
+
+    /// Where it connects to, without the login, the database or any setting. It is equal for two URLs of one server,
+    /// unless they reach it by different names.
+    pub fn location(&self) -> String {
+        match self.parameter("socket") {
+            Some(socket) => format!("{} through {socket}", self.endpoint()),
+            None => {
+                let endpoint = self.endpoint().to_lowercase();
+                endpoint.strip_prefix("localhost:").map_or(endpoint.clone(), |port| format!("127.0.0.1:{port}"))
+            }
         }
     }
 

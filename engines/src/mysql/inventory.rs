@@ -55,7 +55,7 @@ const VIEWS: &str = "SHOW TABLES FROM information_schema";
 pub async fn census(server: &Server, request: CatalogRequest<'_>, is_wanted: ItemFilter<'_>) -> Result<Vec<Tally>> {
     let (mut session, mut tallies) = (server.reads.session().await?, Vec::new());
     session.ask_ahead(&["SHOW DATABASES", VIEWS]).await?;
-    let databases = catalog::databases(&mut session, request).await?;
+    let databases = catalog::databases(server, &mut session, request).await?;
     let views = session.try_records(VIEWS).await?.unwrap_or_default();
     // A query that fails would cost those behind it another round trip.
     let is_absent = |view: &str| !views.is_empty() && !views.iter().any(|row| row.at(0).eq_ignore_ascii_case(view));

@@ -37,7 +37,7 @@ struct Reader<'a> {
 
 pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Provisions> {
     let mut session = server.reads.session().await?;
-    let databases = catalog::databases(&mut session, request).await?;
+    let databases = catalog::databases(server, &mut session, request).await?;
     let sees_grants = Grants::read(&mut session, None).await?.is_some_and(|grants| grants.allow("SELECT", "mysql"));
     let (mut reader, mut unread) = (Reader { server, session, databases, all: Vec::new() }, Vec::new());
     reader.settings().await?;

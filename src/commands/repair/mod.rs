@@ -5,12 +5,10 @@ mod fresh;
 mod print;
 mod replay;
 
-use std::path::Path;
-
 use anyhow::{Result, bail};
 pub use fresh::audience;
 
-use super::stored::open_store;
+use super::stored::{is_file, open_store};
 use crate::options::{Options, remove_shortcuts};
 use crate::store;
 
@@ -19,7 +17,9 @@ pub async fn run(options: Options, name: Option<&str>) -> Result<u8> {
         bail!("--via source locks each row on the source while it is sent, which no script can. Add --apply");
     }
     // No run's id has a dot or a slash.
-    if let Some(path) = name.filter(|name| name.contains(['.', '/']) || Path::new(name).is_file()) {
+    if let Some(path) = name
+        && is_file(&options, path, path.contains(['.', '/']))?
+    {
         return replay::run(&options, path).await;
     }
     let store = open_store(&options)?;

@@ -1,5 +1,6 @@
 //! Options, the manual, the run store and reports.
 
+mod asked;
 mod findings;
 mod handshakes;
 mod logins;

@@ -103,6 +103,12 @@ async fn run(source: &impl Side, target: &impl Side, case: &Case, options: &[&st
     let rowproof = Rowproof::between(source.url(), target.url());
     let script = rowproof.path("repair.sql");
     let mut args = [options, &["--include", "c.*", "--rechecks", "0", "--fence", "none"]].concat();
+    // rowproof refuses an option that is given twice, so a case's own `--hash-at` takes the place of the run's.
+    if case.args.iter().any(|arg| arg == "--hash-at")
+        && let Some(at) = args.iter().position(|arg| *arg == "--hash-at")
+    {
+        args.drain(at..at + 2);
+    }
     args.extend(case.args.iter().map(String::as_str).chain((!case.structure).then_some("--no-structure")));
     let status = match case.verdict.as_str() {
         "consistent" => 0,

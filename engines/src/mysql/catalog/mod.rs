@@ -24,8 +24,7 @@ use super::{clock, filters, quote};
 use crate::CatalogRequest;
 use crate::sql::Limit;
 
-const SYSTEM: [&str; 6] =
-    ["information_schema", "performance_schema", "mysql", "sys", "metrics_schema", LEDGER_DATABASE];
+const SYSTEM: [&str; 4] = ["performance_schema", "mysql", "sys", LEDGER_DATABASE];
 
 type Tables = BTreeMap<TableName, Table>;
 
@@ -47,7 +46,7 @@ struct Definer {
 
 pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalog> {
     let mut session = server.reads.session().await?;
-    let databases = databases(&mut session, request).await?;
+    let databases = databases(server, &mut session, request).await?;
     let mut reader = Reader { server, session, databases, only: request.only, definers: Vec::new() };
     reader.ask_ahead(request.structure).await?;
     let folds_case = matches!(server.variable("lower_case_table_names"), "1" | "2");
@@ -66,13 +65,26 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
     Ok(catalog)
 }
 
-pub async fn databases(session: &mut Session, request: CatalogRequest<'_>) -> Result<Vec<String>> {
+pub async fn databases(server: &Server, session: &mut Session, request: CatalogRequest<'_>) -> Result<Vec<String>> {
     if let Some(name) = request.only {
         return Ok(vec![name.database.clone()]);
     }
-    let is_wanted = |name: &&str| !SYSTEM.contains(&name.to_lowercase().as_str()) && (request.wants_database)(name);
+    let is_wanted = |name: &&str| !is_system(server, name) && (request.wants_database)(name);
     let all = session.records("SHOW DATABASES").await?;
     Ok(all.iter().map(|record| record.at(0)).filter(is_wanted).map(String::from).collect())
+}
+
+/// Whether the database is the server's own. Letter case counts, as a user may have a `SYS` beside the server's `sys`.
+fn is_system(server: &Server, name: &str) -> bool {
+    let lowercase = name.to_lowercase();
+    if lowercase == "information_schema" {
+        return true;
+    }
+    // TiDB has one more, and lists some in capitals.
+    if server.variable("version").contains("TiDB") {
+        return lowercase == "metrics_schema" || SYSTEM.contains(&lowercase.as_str());
+    }
+    SYSTEM.contains(&name)
 }
 
 impl Reader<'_> {

@@ -1,0 +1,145 @@
+//! What `/gate` answers. Fields may be added, and none may be removed or change its meaning.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+
+use engines::Address;
+use jiff::Timestamp;
+use proto::NotCompared;
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Filters, Outcome, Through};
+
+/// The answer for one target, or the sum of several such answers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GateAnswer {
+    pub format: u32,
+    pub verdict: Outcome,
+    pub reason: Option<String>,
+    /// The sidecar's run, whose id is also in its log and its queries. A sum has it only if its answers share it.
+    #[serde(default)]
+    pub run: Option<String>,
+    /// The source's URL, without the password. A sum has it only if its answers share it.
+    #[serde(default)]
+    pub source: Option<String>,
+    /// The target's URL, without the password. A sum has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// The address at which `rowproof gate` has asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watcher: Option<String>,
+    pub verified_through: Option<Through>,
+    /// Every row has been read since then.
+    #[serde(default)]
+    pub read_in_full: Option<Timestamp>,
+    /// What narrows the verdict's meaning, such as `--part`.
+    pub qualifiers: Vec<String>,
+    /// The options that leave something out, such as `--exclude`.
+    #[serde(default)]
+    pub limited_by: Option<String>,
+    /// What the verdict takes on trust.
+    #[serde(default)]
+    pub assumes: Vec<String>,
+    #[serde(default)]
+    pub not_compared: Vec<NotCompared>,
+    /// A line on each of the first tables that are not consistent.
+    pub tables: Vec<String>,
+    /// The name of every table that the verdict covers.
+    #[serde(default)]
+    pub watched_tables: Vec<String>,
+    /// It is `None` in a sum, and in the answer of an older sidecar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watches: Option<Watched>,
+    /// With several targets or sidecars, each one's own answer. The rest then sums them up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<GateAnswer>,
+}
+
+/// What a sidecar was started with, so that the gate can tell whether it answers the question that was asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watched {
+    pub source: Location,
+    pub target: Location,
+    pub filters: Filters,
+    pub part: Option<String>,
+    pub replicas: bool,
+    pub all_databases: bool,
+}
+
+/// Where a URL leads, whatever its login and its TLS settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub server: String,
+    /// Only on PostgreSQL does a URL choose a database.
+    pub database: Option<String>,
+}
+
+impl Location {
+    pub fn of(address: &Address) -> Self {
+        Self { server: address.location(), database: address.own_database().map(|(name, _)| name.to_owned()) }
+    }
+}
+
+impl Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.database {
+            Some(database) => write!(f, "{}/{database}", self.server),
+            None => f.write_str(&self.server),
+        }
+    }
+}
+
+impl GateAnswer {
+    /// Returns the worst verdict of `targets`, with all that narrows any of them.
+    pub fn summed_up(targets: Vec<Self>) -> Self {
+        let mut reasons = Vec::new();
+        let mut tables = Vec::new();
+        for answer in &targets {
+            let name = answer.target.as_deref().or(answer.watcher.as_deref()).unwrap_or_default();
+            reasons.extend(answer.reason.iter().map(|reason| format!("{name}: {reason}")));
+            tables.extend(answer.tables.iter().map(|line| format!("{name}: {line}")));
+        }
+        // A position means nothing on another source.
+        let server = shared(&targets, |answer| answer.watches.as_ref().map(|watched| &watched.source.server));
+        let marks: Option<Vec<Through>> = targets.iter().map(|answer| answer.verified_through.clone()).collect();
+        let marks = if server.is_some() { marks.unwrap_or_default() } else { Vec::new() };
+        Self {
+            format: 1,
+            verdict: targets.iter().map(|answer| answer.verdict).max().unwrap_or_default(),
+            reason: joined(reasons),
+            run: shared(&targets, |answer| answer.run.as_ref()),
+            source: shared(&targets, |answer| answer.source.as_ref()),
+            target: None,
+            watcher: None,
+            verified_through: marks.into_iter().min_by_key(|through| through.time),
+            read_in_full: targets.iter().map(|answer| answer.read_in_full).min().flatten(),
+            qualifiers: union(&targets, |answer| &answer.qualifiers),
+            limited_by: joined(union(&targets, |answer| answer.limited_by.as_slice())),
+            assumes: union(&targets, |answer| &answer.assumes),
+            not_compared: union(&targets, |answer| &answer.not_compared),
+            tables,
+            watched_tables: union(&targets, |answer| &answer.watched_tables),
+            watches: None,
+            targets,
+        }
+    }
+
+    /// Returns the answer for each target.
+    pub fn each(&self) -> &[Self] {
+        if self.targets.is_empty() { std::slice::from_ref(self) } else { &self.targets }
+    }
+}
+
+/// Returns the field's value if all the answers have the same.
+fn shared(answers: &[GateAnswer], field: fn(&GateAnswer) -> Option<&String>) -> Option<String> {
+    let first = field(answers.first()?)?;
+    if answers.iter().all(|answer| field(answer) == Some(first)) { Some(first.clone()) } else { None }
+}
+
+fn union<T: Clone + Ord>(answers: &[GateAnswer], field: fn(&GateAnswer) -> &[T]) -> Vec<T> {
+    answers.iter().flat_map(field).cloned().collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn joined(sentences: Vec<String>) -> Option<String> {
+    if sentences.is_empty() { None } else { Some(sentences.join("; ")) }
+}

@@ -1,0 +1,160 @@
+//! The servers and filters that a gate was given. Any sidecar may be listening on a port, so its answer counts only if
+//! it is about these.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use check::Part;
+use comparator::{Rules, Selection};
+use proto::TableName;
+
+use super::coverage;
+use crate::answer::{GateAnswer, Location, Watched};
+use crate::options::Options;
+use crate::report::Filters;
+
+/// What the gate was not given is taken as the sidecar has it.
+pub struct Question {
+    source: Option<Location>,
+    targets: Vec<Location>,
+    /// It is `None` if no filter is given. One filter makes the absence of the others a part of the question too.
+    filters: Option<Filters>,
+    part: Option<String>,
+    replicas: bool,
+    all_databases: bool,
+}
+
+impl Question {
+    pub fn from_options(options: &Options) -> Result<Self> {
+        let mut source = None;
+        if options.text("source").is_some() {
+            source = Some(Location::of(&options.address("source")?));
+        }
+        let mut filters = None;
+        if options.has_filters() {
+            filters = Some(Filters {
+                rules: options.rules(),
+                leniency: options.leniency()?,
+                extra_rows: if options.ignores_extra_rows()? { "ignore" } else { "report" }.into(),
+                structure: !options.switch("no-structure")?,
+                cutover: false,
+            });
+        }
+        Ok(Self {
+            source,
+            targets: options.targets()?.iter().map(Location::of).collect(),
+            filters,
+            part: options.optional("part", str::parse::<Part>)?.map(|part| part.to_string()),
+            replicas: options.switch("replicas")?,
+            all_databases: options.switch("all-databases")?,
+        })
+    }
+
+    /// Fails, with the remedy, unless the sidecar watches the source, one of the targets, and all that the filters select.
+    pub fn admit_sidecar(&self, watcher: &str, answer: &GateAnswer) -> Result<()> {
+        let names_servers = self.source.is_some() || !self.targets.is_empty() || self.replicas || self.all_databases;
+        if !names_servers && self.filters.is_none() {
+            return Ok(());
+        }
+        let watched = watched_by(answer);
+        if watched.is_empty() {
+            bail!("the sidecar at {watcher} is of a release that does not say what it watches. Upgrade it");
+        }
+        if let Some(why) = self.difference(&watched) {
+            bail!(
+                "the sidecar at {watcher} does not watch what this gate asks about: {why}. Correct --watcher, or give \
+                 the gate and the sidecar the same servers and filters"
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails unless some sidecar watches each of the targets.
+    pub fn admit_targets(&self, answer: &GateAnswer) -> Result<()> {
+        let watched = watched_by(answer);
+        for target in &self.targets {
+            if !watched.iter().any(|pair| self.is_same(target, &pair.target)) {
+                bail!("no sidecar that was asked watches the target {target}. Add a --watcher that does");
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns why a `consistent` from this many sidecars still leaves some of the question open.
+    pub fn uncovered(&self, answer: &GateAnswer, sidecars: usize) -> Result<Option<String>> {
+        if let Some(pattern) = self.unmatched_include(answer)? {
+            return Ok(Some(format!("--include {pattern} matches none of the tables that are watched")));
+        }
+        // A gate with one sidecar and no filter asks about whichever share that sidecar has.
+        if self.part.is_some() || (sidecars == 1 && self.filters.is_none()) {
+            return Ok(None);
+        }
+        let mut jobs = BTreeMap::<(String, u32), BTreeSet<u32>>::new();
+        for pair in watched_by(answer) {
+            let part: Part = pair.part.as_deref().unwrap_or("0/1").parse().map_err(anyhow::Error::msg)?;
+            let job = format!("{} {} {:?}", pair.source, pair.target, pair.filters);
+            jobs.entry((job, part.count)).or_default().insert(part.index);
+        }
+        for ((_, count), seen) in jobs {
+            if let Some(index) = (0..count).find(|index| !seen.contains(index)) {
+                return Ok(Some(format!("no sidecar that was asked watches part {index}/{count}. Add its --watcher")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `watched` is one sidecar's, and is not empty. Its targets share all but their addresses.
+    fn difference(&self, watched: &[&Watched]) -> Option<String> {
+        let first = watched[0];
+        if self.all_databases && !first.all_databases {
+            return Some("it runs without --all-databases".into());
+        }
+        if let Some(source) = &self.source
+            && !watched.iter().any(|pair| self.is_same(source, &pair.source))
+        {
+            return Some(format!("its source is {}, and not {source}", first.source));
+        }
+        let is_asked = |pair: &&Watched| self.targets.iter().any(|target| self.is_same(target, &pair.target));
+        if let Some(target) = self.targets.first()
+            && !watched.iter().any(is_asked)
+        {
+            return Some(format!("its target is {}, and not {target}", first.target));
+        }
+        if self.replicas && !first.replicas {
+            return Some("it runs without --replicas".into());
+        }
+        if let (Some(asked), Some(own)) = (&self.part, &first.part)
+            && asked != own
+        {
+            return Some(format!("it has --part {own}, and not {asked}"));
+        }
+        coverage::shortfall(&first.filters, self.filters.as_ref()?)
+    }
+
+    /// With `--all-databases`, the database in a URL only serves to connect.
+    fn is_same(&self, asked: &Location, watched: &Location) -> bool {
+        asked.server == watched.server && (self.all_databases || asked.database == watched.database)
+    }
+
+    /// A sidecar that watches everything would otherwise pass for a table whose name is mistyped.
+    fn unmatched_include(&self, answer: &GateAnswer) -> Result<Option<&String>> {
+        let Some(filters) = &self.filters else { return Ok(None) };
+        let watched = watched_by(answer);
+        for pattern in &filters.rules.include {
+            // The sidecar has made sure that its own patterns match, if only a view.
+            if watched.iter().any(|pair| pair.filters.rules.include.contains(pattern)) {
+                continue;
+            }
+            let selection = Selection::new(&Rules { include: vec![pattern.clone()], ..Rules::default() })?;
+            let mut names = answer.watched_tables.iter().filter_map(|name| name.split_once('.'));
+            if !names.any(|(database, table)| selection.includes(&TableName::new(database, table))) {
+                return Ok(Some(pattern));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn watched_by(answer: &GateAnswer) -> Vec<&Watched> {
+    answer.each().iter().filter_map(|each| each.watches.as_ref()).collect()
+}

@@ -1,0 +1,92 @@
+//! The replicas that earlier runs knew. A server lists only the replicas that are connected to it, so without this
+//! memory `--replicas` would pass over the one replica that has stopped.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use check::{FenceChoice, Settings};
+use engines::{Address, Found};
+
+use crate::options::Options;
+use crate::store::{Run, Store, batch_of};
+
+/// Returns each replica of this source that the stored runs know, and that is not among `present`.
+pub async fn absent(options: &Options, settings: &Settings, present: &[Found]) -> Result<Vec<Found>> {
+    let Ok(dir) = options.state_dir() else { return Ok(Vec::new()) };
+    let Some(store) = Store::existing(&dir)? else { return Ok(Vec::new()) };
+    let mut runs = store.runs()?;
+    runs.retain(|run| is_of_source(run, &settings.source));
+
+    let present: Vec<&Address> = present.iter().filter_map(|found| found.address.as_ref()).collect();
+    let mut accounted_for: BTreeSet<String> = present.iter().map(|address| address.location()).collect();
+    let forgotten = options.list("forget-replica");
+    let mut instances = None;
+    let mut absent = Vec::new();
+    for url in known_urls(&runs) {
+        let address = parse(url)?;
+        if forgotten.contains(&address.endpoint()) || !accounted_for.insert(address.location()) {
+            continue;
+        }
+        // The replica may be present under another address than it had then.
+        if let Some(instance) = stored_instance(&runs, &address) {
+            if instances.is_none() {
+                instances = Some(identify(&present, settings).await);
+            }
+            if instances.iter().flatten().any(|now| now == instance) {
+                continue;
+            }
+        }
+        let endpoint = address.endpoint();
+        let trouble = format!(
+            "the replica {endpoint}, which an earlier run knew, is no longer connected. Start its replication, or name \
+             it with --target. If it is gone for good, add --forget-replica {endpoint}"
+        );
+        absent.push(Found { address: Some(address), trouble: Some(trouble) });
+    }
+    Ok(absent)
+}
+
+fn is_of_source(run: &Run, source: &Address) -> bool {
+    let url = run.options.get("source").and_then(|urls| urls.first());
+    url.and_then(|url| Address::parse("source", url).ok()).is_some_and(|then| then.location() == source.location())
+}
+
+/// Returns the replicas of the latest run, and of the latest one with `--replicas`. A check of one target between two
+/// searches must not make the second forget the others.
+fn known_urls(runs: &[Run]) -> Vec<&str> {
+    let search = runs.iter().find(|run| run.replicas.is_some());
+    let batches = [runs.first().map(batch_of), search.map(batch_of)];
+    let mut urls = Vec::new();
+    for run in runs.iter().filter(|run| batches.contains(&Some(batch_of(run)))) {
+        urls.extend(run.replicas.iter().flatten().map(String::as_str));
+        // A target that was named may be a migration's, which no source lists.
+        if run.report.fence == FenceChoice::Replica.name() {
+            urls.push(run.report.target_url());
+        }
+    }
+    urls
+}
+
+/// Leaves out the URL's parameters, as the files that they name may be gone, and nothing connects to this address.
+fn parse(url: &str) -> Result<Address> {
+    Ok(Address::parse("target", url.split('?').next().unwrap_or(url))?)
+}
+
+fn stored_instance<'a>(runs: &'a [Run], address: &Address) -> Option<&'a str> {
+    let mut servers = runs.iter().filter_map(|run| run.report.target.as_ref());
+    let server = servers.find(|server| {
+        !server.instance.is_empty() && parse(&server.url).is_ok_and(|then| then.location() == address.location())
+    })?;
+    Some(&server.instance)
+}
+
+/// Returns the instance of each server that answers. The check reports the others.
+async fn identify(addresses: &[&Address], settings: &Settings) -> Vec<String> {
+    let manners = settings.manners();
+    let ask = async |address: &&Address| {
+        let server = engines::origin(address, &manners).await.ok()?.database;
+        server.close().await;
+        Some(server.identity().instance.clone())
+    };
+    futures_util::future::join_all(addresses.iter().map(ask)).await.into_iter().flatten().collect()
+}

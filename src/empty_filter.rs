@@ -1,0 +1,77 @@
+//! Finds out whether `--where` has left no row at all of tables that have rows. Such a run has checked nothing, and a
+//! wrong date or tenant in a filter must not pass for a clean check.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use check::Settings;
+use comparator::Selection;
+use engines::{Database, Link};
+use proto::{Plan, Result, Span, TableName, View};
+
+pub const REASON: &str = "--where leaves none of its rows, so nothing was checked. Correct the condition";
+const MAX_NAMES: usize = 10;
+
+/// A selected table, in a run that has counted no row in any.
+pub struct Table {
+    pub plan: Arc<Plan>,
+    /// The run has just read all of it, so the source need not be asked whether a row meets its filter.
+    pub is_known_empty: bool,
+}
+
+/// Returns the names of those tables that a `--where` applies to.
+pub fn filtered(settings: &Settings, plans: &[Arc<Plan>]) -> Vec<TableName> {
+    // Rules that cannot be read were refused before any table was planned.
+    let Ok(selection) = Selection::new(&settings.rules) else { return Vec::new() };
+    plans.iter().map(|plan| plan.name()).filter(|name| !selection.filters(name).is_empty()).cloned().collect()
+}
+
+/// Returns the tables whose rows are all outside their `--where`. It returns none if any table has a row to check.
+pub async fn unchecked(link: &Link, settings: &Settings, tables: &[Table]) -> Result<Vec<TableName>> {
+    let selection = Selection::new(&settings.rules)?;
+    for table in tables {
+        if !table.is_known_empty && has_row(&*link.source, &table.plan.source).await? {
+            return Ok(Vec::new());
+        }
+    }
+    let mut unchecked = Vec::new();
+    for Table { plan, .. } in tables {
+        if selection.filters(plan.name()).is_empty() {
+            continue;
+        }
+        let whole = |view: &View| View { filter: None, ..view.clone() };
+        if has_row(&*link.source, &whole(&plan.source)).await? || has_row(&*link.target, &whole(&plan.target)).await? {
+            unchecked.push(plan.name().clone());
+        }
+    }
+    Ok(unchecked)
+}
+
+/// Returns the reason for a run whose servers did not say whether its tables have rows.
+pub fn reason_if_unknown(error: &dyn Display) -> String {
+    format!("no row that meets --where was read, and it is not known whether that is right: {error}")
+}
+
+/// Lists the first of the tables, for a sentence.
+pub fn names(tables: &[TableName]) -> String {
+    let first: Vec<String> = tables.iter().take(MAX_NAMES).map(TableName::to_string).collect();
+    match tables.len() - first.len() {
+        0 => first.join(", "),
+        rest => format!("{} and {rest} more", first.join(", ")),
+    }
+}
+
+async fn has_row(server: &dyn Database, view: &View) -> Result<bool> {
+    // A boundary is the cheapest read, but it has no regard to the filter.
+    if view.filter.is_none() && view.index.is_some() {
+        return Ok(server.boundary(view, &Span::default(), 0).await?.is_some());
+    }
+    // Counting may cost a scan. The catalog's word spares that for a large table with no key.
+    if view.filter.is_none() && view.table.estimated_rows > View::SMALL_ROWS {
+        return Ok(true);
+    }
+    // The server may have a better index for the filter than the key's.
+    let view = View { index: None, ..view.clone() };
+    let sums = server.snapshot().await?.checksums(&view, &[Span::default()]).await?;
+    Ok(sums.iter().any(|sum| sum.count > 0))
+}
