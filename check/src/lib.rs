@@ -7,6 +7,7 @@
 mod blame;
 mod counters;
 mod driver;
+mod duplicates;
 pub mod facts;
 mod fleet;
 mod guard;

@@ -11,9 +11,9 @@ use replayer::{Behind, Changes, Passed, Trail, Window};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::blame::may_blame;
-use crate::large;
 use crate::past::idle;
 use crate::session::{SUSPECT_KILOBYTES, Session};
+use crate::{duplicates, large};
 
 const BATCH_ROWS: u64 = 2000;
 const BATCH_BYTES: u64 = 2 << 20;
@@ -100,6 +100,7 @@ pub async fn judge(
             tokio::time::sleep(session.settings.recheck_interval).await;
         }
     }
+    duplicates::explain(session, plan, &mut verdicts);
     Ok(verdicts)
 }
 
@@ -274,7 +275,9 @@ async fn judge_behind(
             RowVerdict::of(&session.settings.rule(), &finding).filter(|_| is_exact || !pending.contains_key(&key));
         (key, verdict.unwrap_or_else(|| RowVerdict::Undecided(why.clone())))
     };
-    Ok(keys.into_iter().zip(findings).map(verdict).collect())
+    let mut verdicts: Verdicts = keys.into_iter().zip(findings).map(verdict).collect();
+    duplicates::explain(session, plan, &mut verdicts);
+    Ok(verdicts)
 }
 
 /// All the writes to the table that a target which is behind has yet to apply, up to now. Fails if some are not known.

@@ -49,7 +49,8 @@ pub async fn is_unaltered(session: &Session, job: &Job, plan: &Plan) -> Result<b
         let (put, settings) =
             (Instant::now(), Settings { structure: false, cutover: false, ..session.settings.clone() });
         // What goes wrong here shows again below, for the table that it is about.
-        let jobs = survey::survey(&settings, &session.selection, &session.link, false).await.unwrap_or_default().jobs;
+        let jobs =
+            survey::without_waiting(&settings, &session.selection, &session.link, false).await.unwrap_or_default().jobs;
         *last =
             Some((put, jobs.into_iter().filter_map(|job| Some((job.name, job.plan.ok()?.fingerprint()))).collect()));
     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use comparator::{Selection, Structure, Subject, heirs};
 use engines::{CatalogRequest, Dialect, Link};
@@ -13,6 +14,10 @@ use crate::facts;
 use crate::inventory::{left_out, provisions};
 use crate::outcome::TableResult;
 use crate::settings::Settings;
+
+/// A survey waits this long for the locks on selected tables to end, as a query would.
+const LOCK_WAIT: Duration = Duration::from_secs(10);
+const MIN_LOCK_PAUSE: Duration = Duration::from_millis(100);
 
 /// One table to check.
 #[derive(Clone, Debug)]
@@ -41,10 +46,30 @@ pub struct Survey {
     pub not_compared: Vec<NotCompared>,
     /// The servers are of one engine, and tell their definitions.
     pub(crate) is_comparable: bool,
+    /// A selected table or view is skipped, because another session has locked it.
+    pub(crate) has_locks: bool,
 }
 
 /// With `validate`, an option that matches nothing is an error.
 pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Link, validate: bool) -> Result<Survey> {
+    let began = Instant::now();
+    loop {
+        let survey = without_waiting(settings, selection, link, validate).await?;
+        let waited = began.elapsed();
+        if !survey.has_locks || waited >= LOCK_WAIT {
+            return Ok(survey);
+        }
+        tokio::time::sleep((waited / 2).max(MIN_LOCK_PAUSE).min(LOCK_WAIT - waited)).await;
+    }
+}
+
+/// This is `survey`, but it skips at once whatever another session has locked.
+pub(crate) async fn without_waiting(
+    settings: &Settings,
+    selection: &Selection,
+    link: &Link,
+    validate: bool,
+) -> Result<Survey> {
     let (source, target) = catalogs(settings.structure, selection, link, None).await?;
     if validate {
         selection.validate(&source, &target)?;
@@ -69,15 +94,27 @@ pub(crate) async fn survey(settings: &Settings, selection: &Selection, link: &Li
     let withheld = pairing.subjects.iter().filter_map(|subject| {
         withheld(subject.source.as_ref().filter(|table| table.query.is_none())?, settings.redact)
     });
-    let notes = structure.notes().into_iter().chain(pairing.owners.iter().map(owned)).chain(withheld).collect();
+    let mut notes: Vec<String> =
+        structure.notes().into_iter().chain(pairing.owners.iter().map(owned)).chain(withheld).collect();
     let mut objects: Vec<TableResult> =
         structure.of_objects(settings.ignore_extra).into_iter().map(object).chain(provisions).collect();
+    for shadow in &pairing.shadows {
+        notes.push(format!(
+            "{} is left out: only one side has it, and it is named as the working table of an online schema change. \
+             To check it, name it with --include",
+            shadow.name
+        ));
+        objects.push(object((shadow.name.clone(), structure.of_shadow(shadow))));
+    }
     if settings.redact {
         for diff in objects.iter_mut().flat_map(|object| &mut object.structure) {
             redaction::tag_definitions(diff);
         }
     }
+    let mut tables = pairing.subjects.iter().flat_map(|subject| subject.source.iter().chain(&subject.target));
+    let has_locks = tables.any(|table| table.is_locked) || structure.has_locked_objects();
     Ok(Survey {
+        has_locks,
         jobs: pairing.subjects.into_iter().map(|subject| job(settings, link, &structure, &subject)).collect(),
         objects,
         blind_spots: pairing

@@ -28,10 +28,19 @@ pub fn fold(selection: &Selection, subjects: &mut Vec<Subject>, keeps_extra: boo
 
 pub fn read_with_heirs(subject: &mut Subject) {
     subject.has_heirs = true;
+    let withheld = if subject.source.as_ref().is_some_and(|source| !source.heirs.is_empty()) {
+        Withheld::all("its rows lie in tables that inherit from it, and nothing tells which is to get one")
+    } else {
+        // The source has every row in the parent, so replication too inserts through the parent.
+        Withheld::of(
+            &[DiffKind::Extra, DiffKind::Changed],
+            "the row may be in a table that inherits from it, whose triggers and foreign keys rowproof has not looked \
+             at. Correct it by hand",
+        )
+    };
     for table in subject.source.iter_mut().chain(&mut subject.target).filter(|table| !table.heirs.is_empty()) {
         // The log names a row by its own table.
         (table.has_partitions, table.unlogged) = (true, true);
-        let why = "its rows lie in tables that inherit from it, and nothing tells which is to get one";
-        table.withheld = Withheld { kinds: DiffKind::ALL.into(), why: why.into(), ..table.withheld.clone() };
+        table.withheld.add(withheld.clone());
     }
 }

@@ -34,7 +34,7 @@ pub enum Finding {
     Unsure,
     /// The key is right if the row is under this one.
     Follow(Key),
-    /// The source has it more than once.
+    /// The source has it more than once, and the target does not have the same copies.
     NoKey,
 }
 
@@ -74,6 +74,14 @@ fn by_key(rows: &[Row], key_len: usize) -> ByKey<'_> {
     found
 }
 
+/// Returns the values of each row that has the key, and whether it is in the filter.
+fn sorted_copies<'a>(side: &ByKey<'a>, key: &Key) -> Vec<(&'a [Value], bool)> {
+    let rows = side.get(&key.0[..]).into_iter().flatten();
+    let mut copies: Vec<_> = rows.map(|&row| (&row.values[..], row.in_filter)).collect();
+    copies.sort_unstable();
+    copies
+}
+
 struct Sides<'a> {
     view: &'a View,
     history: History,
@@ -90,7 +98,9 @@ impl Sides<'_> {
             return Finding::Right;
         }
         if rows(&self.source) > 1 {
-            return Finding::NoKey;
+            // The log cannot tell the copies apart, but copies that were read as equal need no log.
+            let is_equal = sorted_copies(&self.source, key) == sorted_copies(&self.target, key);
+            return if is_equal { Finding::Right } else { Finding::NoKey };
         }
         let versions = self.history.versions(key);
         let mut held = self.target.get(&key.0[..]).cloned().unwrap_or_default();

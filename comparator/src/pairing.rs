@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use proto::{Catalog, ErrorKind, Result, Table, TableName};
 
-use crate::Selection;
+use crate::{Selection, shadow};
 
 /// A table that the selection covers, on either side or both.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct Pairing {
     pub blind_spots: Vec<(TableName, String)>,
     /// The extensions and replication tools whose own tables were left out.
     pub owners: BTreeSet<String>,
+    /// The working tables of an online schema change that were left out, because only one side has them.
+    pub shadows: Vec<Subject>,
 }
 
 /// With `ignore_extra`, the source is the benchmark: the target may have more tables, and merge several.
@@ -80,12 +82,21 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
     }
     let owner = |subject: &Subject| subject.source.iter().chain(&subject.target).find_map(|table| table.owner.clone());
     let owners = subjects.values().filter_map(owner).collect();
-    let mut subjects: Vec<Subject> = subjects.into_values().filter(|subject| owner(subject).is_none()).collect();
+    let is_shadow = |subject: &Subject| {
+        let original = match (&subject.source, &subject.target) {
+            (Some(table), None) => shadow::original(source, &table.name),
+            (None, Some(table)) => shadow::original(target, &table.name),
+            _ => None,
+        };
+        original.is_some() && !selection.names_outright(&subject.name)
+    };
+    let unowned = subjects.into_values().filter(|subject| owner(subject).is_none());
+    let (shadows, mut subjects): (Vec<Subject>, Vec<Subject>) = unowned.partition(is_shadow);
     for subject in &mut subjects {
         mark_if_hidden(&mut subject.source, &subject.name, source);
         mark_if_hidden(&mut subject.target, &subject.target_name, target);
     }
-    Ok(Pairing { subjects, blind_spots: blind_spots.into_iter().collect(), owners })
+    Ok(Pairing { subjects, blind_spots: blind_spots.into_iter().collect(), owners, shadows })
 }
 
 /// That only one side has an annex shows in its table's structure.
@@ -105,7 +116,8 @@ fn drop_idle_annexes(selection: &Selection, subjects: &mut BTreeMap<TableName, S
     });
 }
 
-/// Finds the target's tables. Across engines, names also match in another letter case where that leaves no doubt.
+/// Finds the target's tables. Across engines, and on a target that ignores letter case, names also match in another
+/// case where that leaves no doubt.
 struct Names<'a> {
     target: &'a Catalog,
     exact: HashMap<TableName, &'a Table>,
@@ -119,7 +131,10 @@ impl<'a> Names<'a> {
     fn of(source: &'a Catalog, target: &'a Catalog) -> Self {
         let exact = target.tables.iter().map(|table| (target.folded(&table.name), table)).collect();
         let mut names = Self { target, exact, alike: HashMap::new(), databases: HashMap::new() };
-        for (side, catalog) in [source, target].into_iter().enumerate().filter(|_| source.language != target.language) {
+        if source.language == target.language && !target.folds_case {
+            return names;
+        }
+        for (side, catalog) in [source, target].into_iter().enumerate() {
             for table in &catalog.tables {
                 names.alike.entry(table.name.lowercase().cut(target.name_bytes)).or_default()[side].push(table);
                 let spellings = names.databases.entry(table.name.database.to_lowercase()).or_default();

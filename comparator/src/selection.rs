@@ -82,8 +82,13 @@ impl Selection {
 
     /// Whether a partition is left to its root: checked with it or, unless it is named outright, excluded with it.
     pub fn leaves_to(&self, root: &TableName, partition: &TableName) -> bool {
-        let is_named = self.include.iter().any(|pattern| pattern.text() == partition.to_string());
+        let is_named = self.names_outright(partition);
         self.includes(root) || (!is_named && self.exclude.iter().any(|pattern| pattern.matches(root)))
+    }
+
+    /// Returns whether an `--include` is this very name, with no wildcard.
+    pub fn names_outright(&self, name: &TableName) -> bool {
+        self.include.iter().any(|pattern| pattern.text() == name.to_string())
     }
 
     pub fn reads_on_source(&self, database: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proto::{Advance, Catalog, Definition, Object, StructureDiff, Table, TableName};
 
-use crate::{Selection, Subject};
+use crate::{Selection, Subject, letter_case, shadow};
 
 /// Kinds that say what is wrong with an object. One counts if only the target has it.
 const FLAWS: [&str; 3] = ["definer", "contents", "enforcement"];
@@ -72,7 +72,18 @@ impl Structure<'_> {
         }
         theirs.retain(|extra| extra.kind != ORDER);
         diffs.extend(theirs.into_iter().map(|extra| self.diff(name, extra.kind, &extra.name, None, Some(extra.text))));
+        for diff in &mut diffs {
+            diff.waived |= [source, target].iter().any(|table| shadow::is_copying_trigger(diff, &table.name));
+        }
         diffs
+    }
+
+    /// Returns the waived difference that names one of `Pairing::shadows` in every report.
+    pub fn of_shadow(&self, subject: &Subject) -> StructureDiff {
+        let shown = |table: &Option<Table>| table.as_ref().map(|table| format!("TABLE {}", table.name));
+        let name = &subject.name;
+        let diff = self.diff(name, "shadow table", &name.table, shown(&subject.source), shown(&subject.target));
+        StructureDiff { waived: true, ..diff }
     }
 
     /// Views and routines that differ.
@@ -108,7 +119,12 @@ impl Structure<'_> {
         differing.collect()
     }
 
-    /// Views and routines that both sides have, and whose definition an account may not read.
+    /// Returns whether a lock has kept the definition of a selected view or routine from being read.
+    pub fn has_locked_objects(&self) -> bool {
+        self.objects(true).values().flatten().flatten().any(|object| object.lock.is_some())
+    }
+
+    /// Returns the views and routines that both sides have, and whose definition a privilege or a lock keeps unread.
     pub fn unreadable_objects(&self) -> Vec<(TableName, String)> {
         let is_unreadable = |pair: &[Option<&Object>; 2]| {
             pair.iter().all(Option::is_some) && pair.iter().flatten().any(|object| object.text.is_none())
@@ -122,7 +138,14 @@ impl Structure<'_> {
                 "an account may not read this {kind}'s definition. Grant what `rowproof doctor --print-grants` lists, or add --waive '*:{kind}'"
             )
         };
-        unreadable.map(|((name, kind), _)| (name, why(kind))).collect()
+        let mut reasons = Vec::new();
+        for ((name, kind), pair) in unreadable {
+            let lock = pair.iter().flatten().find_map(|object| object.lock.clone());
+            reasons.push((name, lock.unwrap_or_else(|| why(kind))));
+        }
+        // One lock hides a view's query, indexes and triggers alike.
+        reasons.dedup();
+        reasons
     }
 
     /// Under the source's names.
@@ -148,7 +171,11 @@ impl Structure<'_> {
         };
         let extra = on_target.into_values().filter(|object| !ignore_extra || is_flaw_of_ours(object));
         pairs.extend(extra.filter_map(|object| {
-            Some(((self.selection.source_name(&object.name)?, object.kind), [None, Some(object)]))
+            let mut name = object.name.clone();
+            if self.target.folds_case {
+                name = letter_case::as_on_source(self.source, &name);
+            }
+            Some(((self.selection.source_name(&name)?, object.kind), [None, Some(object)]))
         }));
         pairs
     }
@@ -226,7 +253,10 @@ impl Structure<'_> {
 
     fn is_seen(&self, name: &TableName, kind: &str) -> bool {
         let hides = |catalog: &Catalog, database: &str| {
-            catalog.unseen.iter().any(|hidden| hidden.0 == database && hidden.1 == kind)
+            let is_it = |other: &str| {
+                other == database || (catalog.folds_case && other.to_lowercase() == database.to_lowercase())
+            };
+            catalog.unseen.iter().any(|hidden| hidden.1 == kind && is_it(&hidden.0))
         };
         !hides(self.source, &name.database) && !hides(self.target, &self.selection.target_name(name).database)
     }
@@ -266,6 +296,15 @@ impl Structure<'_> {
     }
 
     fn same(&self, kind: &str, a: &str, b: &str) -> bool {
+        if self.have_one_meaning(kind, a, b) {
+            return true;
+        }
+        // Only the target's setting counts. Any other target may have two tables whose names differ just in case.
+        let fold = |text| letter_case::fold_names(kind, text, self.target.quote);
+        self.target.folds_case && self.have_one_meaning(kind, &fold(a), &fold(b))
+    }
+
+    fn have_one_meaning(&self, kind: &str, a: &str, b: &str) -> bool {
         let shared = |ours: &str, theirs: &str| -> String {
             ours.split_inclusive('\n').filter(|name| theirs.split_inclusive('\n').any(|other| other == *name)).collect()
         };

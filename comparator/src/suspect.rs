@@ -12,6 +12,7 @@ use crate::rule::{Decision, Rule, Stillness};
 pub const NO_LOG: &str = "the source's log does not cover this table";
 pub const NO_FENCE: &str = "rows changed during the check, and nothing tells whether the target has caught up";
 pub const TWINS: &str = "identical rows kept changing in a table with no key";
+pub const DUPLICATE_KEY: &str = "the source has a key more than once";
 const INCOMPLETE: &str = "the log leaves out values of rows that kept changing";
 const EXPIRY_POLL: Duration = Duration::from_secs(2);
 
@@ -144,7 +145,7 @@ impl RowVerdict {
             }
             Finding::Right | Finding::Wrong(_) => RowVerdict::Right,
             Finding::Unsure | Finding::Follow(_) => return None,
-            Finding::NoKey => RowVerdict::Undecided("the columns of --key are not unique on the source".into()),
+            Finding::NoKey => RowVerdict::Undecided(DUPLICATE_KEY.into()),
         })
     }
 }

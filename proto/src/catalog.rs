@@ -102,11 +102,17 @@ pub struct Object {
     pub is_rising: bool,
     /// Each counts only where both sides tell it.
     pub details: Vec<Option<String>>,
+    /// This says which lock of another session kept `text` from being read, if one did.
+    pub lock: Option<String>,
 }
 
 impl Object {
     pub fn new(name: TableName, kind: &'static str, text: Option<String>) -> Self {
-        Self { name, kind, text, count: None, is_rising: false, details: Vec::new() }
+        Self { name, kind, text, count: None, is_rising: false, details: Vec::new(), lock: None }
+    }
+
+    pub fn locked(name: TableName, kind: &'static str, why: &str) -> Self {
+        Self { lock: Some(why.to_owned()), ..Self::new(name, kind, None) }
     }
 }
 
@@ -146,6 +152,9 @@ pub struct Table {
     pub unlogged: bool,
     /// Why the account cannot read all of it.
     pub unreadable: Option<String>,
+    /// The table is `unreadable` only until another session's lock ends.
+    #[serde(skip)]
+    pub is_locked: bool,
     pub triggers: Vec<String>,
     /// What each of them does, for each kind of write that fires it.
     pub effects: Vec<Trigger>,

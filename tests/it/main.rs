@@ -1,5 +1,6 @@
 //! The product as users run it, against real servers. `scripts/test` installs them.
 
+mod alarms;
 mod builtin;
 mod cli;
 mod cost;

@@ -1,12 +1,10 @@
 //! Opens connections: TLS modes, session settings, and the assurance that all lead to one server.
 
 use std::collections::BTreeSet;
-use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
@@ -14,8 +12,8 @@ use proto::{Error, ErrorKind, Result};
 use secrecy::ExposeSecret;
 
 use super::bridge::{self, Cargo};
-use super::error;
 use super::spares::Spares;
+use super::{error, login};
 use crate::address::{CLEARTEXT, is_yes};
 use crate::sql::{RoundTrip, silence};
 use crate::tls::mysql::{SslMode, TlsSettings};
@@ -72,6 +70,8 @@ struct Known {
     instance: String,
     /// A proxy sends some reads elsewhere, and none that are in a transaction which may write.
     is_split: bool,
+    /// The server accepts `START TRANSACTION READ ONLY`, which TiDB refuses.
+    has_read_only: bool,
     mariadb: bool,
     tls: bool,
     optional: String,
@@ -104,6 +104,10 @@ impl Connector {
 
     pub fn is_split(&self) -> bool {
         self.known.get().is_some_and(|known| known.is_split)
+    }
+
+    pub fn has_read_only(&self) -> bool {
+        self.known.get().is_some_and(|known| known.has_read_only)
     }
 
     pub fn is_mariadb(&self) -> bool {
@@ -192,11 +196,7 @@ impl Connector {
 
     async fn log_in(&self, tls: Option<SslOpts>) -> Result<mysql_async::Result<Conn>> {
         if !self.needs_bridge.load(Relaxed) {
-            // The driver panics if the parsec plugin asks for a password and there is none.
-            let attempt = AssertUnwindSafe(Conn::new(self.options(tls.clone())?)).catch_unwind().await;
-            match attempt
-                .map_err(|_| self.address.refusal("the login failed. Check that the account's password is given"))?
-            {
+            match login::without_panic(&self.address, Conn::new(self.options(tls.clone())?)).await? {
                 Err(mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { name })) if name == bridge::SHA256 => {}
                 Err(error) if is_old_certificate(&error) => {}
                 attempt => return Ok(attempt),
@@ -221,7 +221,7 @@ impl Connector {
 
     async fn bridged(&self, tls: Option<SslOpts>, cargo: Cargo) -> Result<mysql_async::Result<Conn>> {
         let config = tls.as_ref().map(|_| self.tls.config(&self.address)).transpose()?;
-        Ok(bridge::log_in(self.options(tls)?, config, cargo).await)
+        login::without_panic(&self.address, bridge::log_in(self.options(tls)?, config, cargo)).await
     }
 
     async fn prepare(&self, conn: &mut Conn, tls: bool) -> mysql_async::Result<String> {
@@ -250,9 +250,14 @@ impl Connector {
         }
         // Behind a read/write-splitting proxy, the address stands for the server that would take a write.
         let writer = instance(conn, Some("START TRANSACTION")).await?;
-        let is_split = instance(conn, Some("START TRANSACTION READ ONLY")).await? != writer || outside != writer;
+        let reader = match instance(conn, Some("START TRANSACTION READ ONLY")).await {
+            Err(refusal) if error::is_unsupported(&refusal) => None,
+            answer => Some(answer?),
+        };
+        let has_read_only = reader.is_some();
+        let is_split = outside != writer || reader.is_some_and(|reader| reader != writer);
         let optional = accepted.join(";");
-        self.known.get_or_init(|| Known { instance: writer.clone(), is_split, mariadb, tls, optional });
+        self.known.get_or_init(|| Known { instance: writer.clone(), is_split, has_read_only, mariadb, tls, optional });
         Ok(writer)
     }
 

@@ -12,6 +12,11 @@ pub fn code(error: &Error) -> Option<u16> {
     }
 }
 
+/// Returns whether the server cannot parse the statement, or has not implemented it.
+pub fn is_unsupported(error: &Error) -> bool {
+    matches!(code(error), Some(1064 | 1235))
+}
+
 pub fn explain(address: &Address, error: &Error) -> proto::Error {
     let (kind, cause, remedy) = match error {
         // The server's words for these would quote a row's value.

@@ -23,6 +23,7 @@ mod large;
 mod lead;
 mod ledger;
 mod load;
+mod login;
 mod pool;
 mod provisions;
 mod query;

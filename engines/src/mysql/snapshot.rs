@@ -55,7 +55,7 @@ impl MySqlSnapshot {
             opening.extend(self.session.stop_logging().await?);
         }
         // A proxy that splits reads takes READ ONLY for leave to send the transaction to a replica.
-        let mode = if is_split { "" } else { ", READ ONLY" };
+        let mode = if is_split || !self.pool.connector.has_read_only() { "" } else { ", READ ONLY" };
         opening.push(format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{mode}"));
         // Such a proxy must see the transaction begin.
         if is_split || self.pool.has_savepoints.get() != Some(&true) {

@@ -12,7 +12,7 @@ use proto::{ErrorKind, Point, Position, Result, lock};
 
 use super::horizon;
 use super::pool::Session;
-use super::server::Server;
+use super::server::{END_OF_LOG, Server};
 use crate::Clock;
 
 /// The server flushes a commit within three times `wal_writer_delay`.
@@ -22,8 +22,7 @@ const READER_LIMIT: Duration = Duration::from_secs(10);
 
 /// As far as another server can have read this one's log.
 pub async fn end_of_log(server: &Server) -> Result<u64> {
-    let sql = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
-    let [end] = server.pool.row(sql).await?;
+    let [end] = server.pool.row(END_OF_LOG).await?;
     lsn(&end).ok_or_else(|| ErrorKind::Query.because(format!("{}: it tells no position", server.address().side)))
 }
 

@@ -13,6 +13,7 @@ use crate::address::Engine;
 const REACH: &str = "Check the host and port, and that the server is running";
 const TLS: &str = "Check ssl-mode and ssl-ca in the URL, and that the server offers TLS 1.2 or later";
 const LOGIN: &str = "Check the user and password in the URL, PGPASSWORD or ~/.pgpass, and pg_hba.conf";
+const LOCKED: &str = "Another session holds a lock that rowproof needs: pg_locks shows which";
 const MD5_LOGIN: &str = "rowproof cannot do openGauss's SHA-256 login. Set password_encryption_type=1, then set the \
     account's password again, and give it the md5 method in pg_hba.conf";
 
@@ -38,6 +39,10 @@ pub fn is_handshake_failure(error: &Error) -> bool {
     error.to_string().contains("TLS")
 }
 
+pub fn is_lock_timeout(error: &proto::Error) -> bool {
+    error.message.contains(LOCKED)
+}
+
 fn of_server(error: &DbError) -> (ErrorKind, String, &'static str) {
     let code = error.code().code();
     // The server's own words for these would quote a row's value.
@@ -60,8 +65,9 @@ fn of_server(error: &DbError) -> (ErrorKind, String, &'static str) {
         ("57014", _) => (ErrorKind::Slow, "Raise --query-timeout"),
         ("53300", _) => (ErrorKind::Transient, "Allow more connections, or lower --threads"),
         ("40001", _) => (ErrorKind::Transient, "On a standby, hot_standby_feedback=on spares long reads"),
+        ("55P03", _) => (ErrorKind::Transient, LOCKED),
         // The last is what a catalog function gives for an object that has just been dropped.
-        ("55P03" | "25P03" | "XX000", _) | (_, Some("08" | "40" | "57")) => (ErrorKind::Transient, ""),
+        ("25P03" | "XX000", _) | (_, Some("08" | "40" | "57")) => (ErrorKind::Transient, ""),
         ("42P01" | "42703" | "3F000", _) => (ErrorKind::Schema, ""),
         _ => (ErrorKind::Query, ""),
     };

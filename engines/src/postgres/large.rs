@@ -4,7 +4,7 @@ use proto::{ErrorKind, Key, Kind, Result, Span, ValueDigest, View};
 use tokio_postgres::SimpleQueryRow;
 
 use super::column::{Base, Codec};
-use super::{query, quote};
+use super::{query, quote, sql_ascii};
 use crate::sql::list;
 use crate::{PIECE, Parcel, Staging};
 
@@ -13,7 +13,7 @@ fn bytes(codec: &Codec) -> Option<String> {
     match (codec.column.base.as_str(), codec.field.kind) {
         ("bytea", Kind::Bytes) => Some(codec.name.clone()),
         ("text" | "varchar", Kind::Text | Kind::Bytes) if codec.base == Base::Text => {
-            Some(format!("convert_to({}, 'UTF8')", codec.name))
+            Some(format!("convert_to({}, '{}')", codec.name, sql_ascii::transfer_encoding(codec)))
         }
         _ => None,
     }
@@ -24,13 +24,13 @@ pub fn abridged_selects(view: &View, codecs: &[Codec], longest: usize) -> (Strin
     let (mut selects, mut digests) = (Vec::new(), Vec::new());
     for (field, codec) in codecs.iter().enumerate() {
         let Some(bytes) = bytes(codec).filter(|_| field >= view.key_len) else {
-            selects.push(codec.fetch());
+            selects.push(sql_ascii::fetch(codec));
             continue;
         };
         // The stored length is known without a read. No encoding takes over twice the bytes of UTF-8.
         let longest = if codec.base == Base::Text { 2 * longest } else { longest };
         let if_large = format!("CASE WHEN octet_length({}) > {longest} THEN", codec.name);
-        selects.push(format!("{if_large} NULL ELSE {} END", codec.fetch()));
+        selects.push(format!("{if_large} NULL ELSE {} END", sql_ascii::fetch(codec)));
         digests.push(format!(
             "{if_large} concat_ws(' ', {field}, octet_length({bytes}), encode(sha256({bytes}), 'hex')) END"
         ));
@@ -70,7 +70,8 @@ fn has_digest(bytes: &str, digest: &ValueDigest) -> String {
 /// The value whose pieces have been set.
 pub fn staged(codec: &Codec, field: usize, digest: &ValueDigest) -> String {
     let whole = joined(field, digest);
-    if codec.base == Base::Text { format!("convert_from({whole}, 'UTF8')") } else { whole }
+    let encoding = sql_ascii::transfer_encoding(codec);
+    if codec.base == Base::Text { format!("convert_from({whole}, '{encoding}')") } else { whole }
 }
 
 fn joined(field: usize, digest: &ValueDigest) -> String {

@@ -48,7 +48,8 @@ pub async fn find(source: &Arc<Server>, target: &Arc<Server>, is_downstream: boo
 /// Whether the target, which has the standby's system identifier, has gone its own way. A standby has none of its
 /// primary's future, and all of its subscriptions.
 async fn is_clone(standby: &Server, target: &Server) -> Result<bool> {
-    let is_beyond = end_of_log(standby).await? > end_of_log(target).await? && !target.is_standby();
+    let has_positions = standby.tells_position.is_ok() && target.tells_position.is_ok();
+    let is_beyond = has_positions && end_of_log(standby).await? > end_of_log(target).await? && !target.is_standby();
     let sql = "SELECT subname FROM pg_subscription";
     let (ours, theirs) = match standby.version() {
         ..10 => Default::default(),
@@ -105,6 +106,11 @@ impl Lead for Replay {
     }
 
     async fn catch_up(&self, limit: Duration) -> Result<Progress> {
+        for server in self.kin.iter().chain([&self.source]) {
+            if let Err(refusal) = &server.tells_position {
+                return Ok(Progress::Unproved(refusal.to_string()));
+            }
+        }
         let goal = match &self.kin {
             Some(kin) => Some(end_of_log(kin).await?),
             None => lsn(&self.source.pool.row::<1>("SELECT pg_last_wal_receive_lsn()").await?[0]),

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::column::{Base, Codec};
 use super::quote::{self, text};
+use super::sql_ascii;
 use crate::sql::list;
 
 /// That of MySQL's BIT.
@@ -22,6 +23,9 @@ pub enum Place {
 
 /// The value to store in the column. It has no cast that would cut it to fit, so the server refuses what does not.
 pub fn stored(codec: &Codec, value: &Value) -> String {
+    if let Some(literal) = sql_ascii::literal(codec, value) {
+        return literal;
+    }
     match (codec.base, &codec.field.leniency.native(&codec.column, value)) {
         (_, Value::Null) => "NULL".into(),
         (Base::Boolean, Value::Int(flag @ (0 | 1))) => (*flag == 1).to_string(),
@@ -48,6 +52,9 @@ pub fn stored(codec: &Codec, value: &Value) -> String {
 }
 
 pub fn place(codec: &Codec, value: &Value) -> Place {
+    if let Some(literal) = sql_ascii::literal(codec, value) {
+        return Place::At(literal);
+    }
     let literal = stored(codec, value);
     let at = |fits: bool| if fits { Place::At(literal.clone()) } else { Place::Nowhere };
     match (codec.base, &codec.field.leniency.native(&codec.column, value)) {
@@ -104,6 +111,11 @@ pub fn equals(codec: &Codec, value: &Value) -> String {
         let operand = if codec.base == Base::Other { codec.select() } else { name.clone() };
         return format!("({operand} IS NULL{})", alike.collect::<String>());
     }
+    if let Some(text) = sql_ascii::text(codec, value)
+        && !has_equality(codec)
+    {
+        return format!("{name}::text = {text}");
+    }
     match (place(codec, value), codec.base) {
         (Place::At(_), _) if is_joined(codec) => {
             format!("{} IN ({name}::text, array_to_string({name}, ','))", text(&value.to_string()))
@@ -126,6 +138,11 @@ pub fn equals(codec: &Codec, value: &Value) -> String {
 
 /// True only of a row that has exactly this value, whatever its type or collation calls equal.
 pub fn holds(codec: &Codec, value: &Value) -> String {
+    if let Some(text) = sql_ascii::text(codec, value) {
+        let held =
+            if codec.is_as_printed() { format!("concat({})", codec.name) } else { format!("{}::text", codec.name) };
+        return format!("{held} COLLATE \"C\" = {text}");
+    }
     let is_printed =
         matches!(codec.base, Base::Text | Base::Stringlike | Base::Interval | Base::Numerics | Base::Other);
     match place(codec, value) {

@@ -28,6 +28,7 @@ mod repair;
 mod server;
 mod small;
 mod snapshot;
+mod sql_ascii;
 mod stamp;
 mod standby;
 mod storage;
@@ -102,11 +103,7 @@ pub async fn target(address: &Address, manners: &Manners) -> Result<Target> {
 }
 
 async fn as_source(server: &Arc<Server>) -> Result<Source> {
-    let address = server.address();
-    let clock = match server.version() >= 10 {
-        true => Ok(Arc::new(clock::WalClock::new(server)) as Arc<dyn Clock>),
-        false => Err(address.refusal("only PostgreSQL 10 and later tell rowproof their position")),
-    };
+    let clock = server.tells_position.clone().map(|()| Arc::new(clock::WalClock::new(server)) as Arc<dyn Clock>);
     let role = topology::role(server).await?;
     let mut leads = lead::of_source(server);
     leads.extend(lead::of_commits(server, &role));

@@ -4,7 +4,7 @@ use proto::{Key, Span, Table, Value, View};
 
 use super::column::Codec;
 use super::literal::{self, Place};
-use super::quote;
+use super::{quote, sql_ascii};
 use crate::sql::list;
 
 /// A table that inherits from this one is checked by itself, and a partition with it.
@@ -90,7 +90,7 @@ pub fn has_key(codecs: &[Codec], key: &Key) -> String {
 }
 
 pub fn selects(codecs: &[Codec]) -> String {
-    list(codecs.iter().map(Codec::fetch))
+    list(codecs.iter().map(sql_ascii::fetch))
 }
 
 /// Qualified, so that no select expression is taken for the column.

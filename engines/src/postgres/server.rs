@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use proto::Result;
+use proto::{ErrorKind, Result};
 
 use super::catalog::Spelling;
 use super::connector::{Connector, PROCESS};
@@ -12,11 +12,17 @@ use super::{digest, guard};
 use crate::address::Engine;
 use crate::{Address, Identity, Manners, ScriptTarget, SlotUse};
 
+/// This query gives the position up to which another server can have read this one's log.
+pub const END_OF_LOG: &str =
+    "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
+
 pub struct Server {
     pub pool: Arc<Pool>,
     /// What `digest::PROBE` gives; empty where rows cannot be hashed on the server.
     pub probe: String,
     pub identity: Identity,
+    /// The error says why the server does not tell its position in the WAL.
+    pub tells_position: Result<()>,
     spelling: OnceLock<Spelling>,
     feed: OnceLock<Feed>,
     skipped_origins: OnceLock<Vec<String>>,
@@ -45,8 +51,18 @@ impl Server {
                 false => "each transaction makes its own settings",
             },
         };
+        let tells_position = probe_position(&pool).await?;
         let (spelling, feed, skipped_origins, decodes_only_published) = Default::default();
-        Ok(Arc::new(Self { pool, probe, identity, spelling, feed, skipped_origins, decodes_only_published }))
+        Ok(Arc::new(Self {
+            pool,
+            probe,
+            identity,
+            tells_position,
+            spelling,
+            feed,
+            skipped_origins,
+            decodes_only_published,
+        }))
     }
 
     pub fn address(&self) -> &Address {
@@ -112,5 +128,23 @@ impl Server {
 
     pub fn spelling(&self) -> Spelling {
         self.spelling.get().copied().unwrap_or_default()
+    }
+}
+
+/// Calls the functions that a fence needs. Managed services such as Aurora refuse them, and the inner error says so.
+async fn probe_position(pool: &Arc<Pool>) -> Result<Result<()>> {
+    let address = &pool.connector.address;
+    let known = pool.connector.known();
+    if known.version < 10 {
+        return Ok(Err(address.refusal("only PostgreSQL 10 and later tell rowproof their position")));
+    }
+    let other = if known.is_standby { "pg_last_wal_receive_lsn()" } else { "pg_current_wal_insert_lsn()" };
+    match pool.row::<1>(&format!("{END_OF_LOG}, {other}")).await {
+        Ok(_) => Ok(Ok(())),
+        Err(error) if error.kind == ErrorKind::Query => {
+            let cause = error.message.trim_start_matches(&format!("{}: ", address.side));
+            Ok(Err(address.refusal(format!("it does not tell its position in the WAL: {cause}"))))
+        }
+        Err(error) => Err(error),
     }
 }

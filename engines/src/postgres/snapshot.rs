@@ -14,7 +14,7 @@ use super::connector::USERS_PATH;
 use super::heap::Heap;
 use super::pool::{Each, Pool, Session};
 use super::waiters::Waiters;
-use super::{digest, large, query, quote};
+use super::{digest, large, query, quote, sql_ascii};
 use crate::sql::{self, Limit};
 use crate::{Abridger, HashSink, Snapshot};
 
@@ -260,12 +260,16 @@ pub fn by_keys<'a>(
 }
 
 pub fn read(codecs: &[Codec], row: &SimpleQueryRow) -> Result<Vec<Value>> {
-    codecs.iter().enumerate().map(|(at, codec)| Ok(codec.read(cell(row, at)?))).collect()
+    codecs.iter().enumerate().map(|(at, codec)| sql_ascii::read(codec, cell(row, at)?)).collect()
 }
 
 fn hash(view: &View, codecs: &[Codec], row: &SimpleQueryRow, hasher: &mut RowHasher) -> Result<u64> {
     for (at, codec) in codecs.iter().enumerate() {
-        codec.hash(cell(row, at)?, hasher);
+        if sql_ascii::applies_to(codec) {
+            hasher.value(&sql_ascii::read(codec, cell(row, at)?)?);
+        } else {
+            codec.hash(cell(row, at)?, hasher);
+        }
     }
     Ok(hasher.finish(view.hashing.salt))
 }

@@ -21,6 +21,9 @@ pub struct Standby {
 impl Standby {
     /// The target is a standby with the source's system identifier, which every clone of the cluster has too.
     pub async fn find(source: &Arc<Server>, target: &Arc<Server>) -> Result<Result<Self>> {
+        if let Err(refusal) = &target.tells_position {
+            return Ok(Err(refusal.clone()));
+        }
         let standby = Self { source: source.clone(), target: target.clone() };
         let is_foreign = standby.is_foreign(end_of_log(target).await?).await? || standby.is_on_later_timeline().await?;
         Ok(if is_foreign { Err(target.address().refusal(FOREIGN)) } else { Ok(standby) })
@@ -36,7 +39,11 @@ impl Standby {
         if self.source.is_standby() {
             return Ok(false);
         }
-        let [file] = self.source.pool.row("SELECT pg_walfile_name(pg_current_wal_flush_lsn())").await?;
+        let [file] = match self.source.pool.row("SELECT pg_walfile_name(pg_current_wal_flush_lsn())").await {
+            // Managed services may refuse this function, as they may those below.
+            Err(error) if error.kind == ErrorKind::Query => return Ok(false),
+            answer => answer?,
+        };
         let sql = "SELECT greatest(c.timeline_id, r.min_recovery_end_timeline) \
                    FROM pg_control_checkpoint() c, pg_control_recovery() r";
         let theirs = match self.target.pool.row(sql).await {

@@ -87,7 +87,12 @@ async fn tie(source: &Server, target: &Server, slot: &str) -> Result<Option<bool
         let Some(received) = subscription.and_then(|subscription| subscription.received) else {
             return Ok(Some(false));
         };
-        if is_active && (confirmed..=Some(end_of_log(source).await?)).contains(&Some(received)) {
+        if source.tells_position.is_err() {
+            // Without the end of the log, the slot is as likely its own as that of a stopped subscription.
+            if is_active && confirmed <= Some(received) {
+                return Ok(Some(false));
+            }
+        } else if is_active && (confirmed..=Some(end_of_log(source).await?)).contains(&Some(received)) {
             return Ok(Some(true));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proto::Result;
+use proto::{ErrorKind, Result};
 
 use super::clock::lsn;
 use super::column::is_true;
@@ -100,7 +100,11 @@ pub async fn role(server: &Server) -> Result<Role> {
     };
     if server.version() >= 10 {
         let sql = "SELECT pg_is_wal_replay_paused(), (SELECT setting FROM pg_settings WHERE name = 'recovery_min_apply_delay')";
-        let [is_paused, delay] = server.pool.row(sql).await?;
+        let [is_paused, delay] = match server.pool.row(sql).await {
+            // Managed services may refuse the function. Its answer would only explain why a wait is long.
+            Err(error) if error.kind == ErrorKind::Query => return Ok(role),
+            answer => answer?,
+        };
         role.stopped = is_true(&is_paused).then(|| "its replay is paused. Run: SELECT pg_wal_replay_resume();".into());
         role.delay = Duration::from_millis(delay.parse().unwrap_or(0));
     }

@@ -99,7 +99,13 @@ async fn an_account_with_parsec_logs_in() {
     let rowproof = Rowproof::new(&pair);
     check(&rowproof, &pair.source.url_as("ro", "pw"), &[]).await.exits(0);
     check(&rowproof, &pair.source.url_as("ro", "wrong"), &[]).await.refuses(&["Access denied"]);
-    check(&rowproof, &pair.source.url_as("ro", ""), &[]).await.refuses(&["password"]);
+    let without_password = pair.source.url_as("ro", "");
+    // TLS on a socket goes through the bridge.
+    let bridged = format!("{without_password}?socket={}&ssl-mode=required", pair.source.socket().display());
+    for url in [without_password, bridged] {
+        let outcome = check(&rowproof, &url, &[]).await.refuses(&["password"]);
+        assert!(!outcome.stderr.contains("panic"), "{}", outcome.stderr);
+    }
 }
 
 #[tokio::test]

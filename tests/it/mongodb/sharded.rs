@@ -51,6 +51,30 @@ async fn orphans_do_not_count_and_damage_does() {
     let listed = inward.check(&AT_REST).await.exits(1).stdout;
     assert!(listed.contains("a on only some shards") && listed.contains("b on only some shards"), "{listed}");
     shard_keys(&cluster).await;
+    one_id_on_two_shards(&cluster).await;
+}
+
+async fn one_id_on_two_shards(cluster: &Mongo) {
+    for database in ["here", "there"] {
+        let collection = format!("{database}.t");
+        cluster.run("admin", doc! { "enableSharding": database, "primaryShard": "a" }).await;
+        cluster.run("admin", doc! { "shardCollection": &collection, "key": { "k": "hashed" } }).await;
+        // Each shard takes the first of these that comes to it, and refuses the others.
+        let documents: Vec<_> = (0..20).map(|k| doc! { "_id": "twin", "k": k }).collect();
+        let collection = cluster.client().database(database).collection("t");
+        collection.insert_many(documents).ordered(false).await.unwrap_err();
+        assert_eq!(collection.count_documents(doc! {}).await.unwrap(), 2);
+    }
+    let rowproof = between(cluster, cluster);
+    let args = [&AT_REST[..], &["--include=here", "--rename=here=there"]].concat();
+    rowproof.check(&args).await.exits(0);
+
+    cluster.run("there", doc! { "delete": "t", "deletes": [{ "q": { "k": 0 }, "limit": 0 }] }).await;
+    let table = rowproof.check(&args).await.exits(3).table("here.t");
+    let reason = table["reason"].as_str().unwrap();
+    assert!(reason.contains(r#"the _id "twin","#) && reason.contains("shard") && !reason.contains("--key"), "{reason}");
+    let redacted = rowproof.check(&[&args[..], &["--redact"]].concat()).await.exits(3);
+    assert!(!format!("{redacted:?}").contains("twin"), "{redacted:?}");
 }
 
 async fn shard_keys(cluster: &Mongo) {

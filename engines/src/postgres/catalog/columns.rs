@@ -6,7 +6,7 @@ use proto::{Column, Kind, Result};
 
 use super::reader::{Reader, Tables, oids};
 use crate::postgres::column::{self, Base, is_true};
-use crate::postgres::{digest, quote};
+use crate::postgres::{digest, quote, sql_ascii};
 
 const DEFAULT_COLLATION: &str = "100";
 
@@ -33,18 +33,18 @@ impl Reader<'_> {
         let sql = format!(
             "SELECT attrelid, attnum, attname, format_type(atttypid, atttypmod), atttypid, \
                attnotnull AND ({is_unproved}) IS NOT TRUE, \
-               attcollation, {}, {} \
+               attcollation, {}, {}, current_setting('server_encoding') \
              FROM pg_attribute WHERE attrelid IN ({}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum",
             self.since(10, "attidentity"),
             self.since(12, "attgenerated"),
             oids(tables.keys())
         );
-        let records: Vec<[String; 9]> = self.rows(&sql).await?;
+        let records: Vec<[String; 10]> = self.rows(&sql).await?;
         let types = self.types(records.iter().map(|record| record[4].clone()).collect()).await?;
         let collations = self.collations(records.iter().map(|record| &record[6]).collect()).await?;
         let has_money = types.values().any(|found| found.name == "money");
         let counts_cents = !has_money || self.counts_cents().await?;
-        for [oid, number, name, declared, of_type, not_null, collation, identity, generated] in records {
+        for [oid, number, name, declared, of_type, not_null, collation, identity, generated, encoding] in records {
             let Some(entry) = tables.get_mut(&oid) else { continue };
             let base = under_domains(&types, &of_type);
             let is_built_in = base.schema == "pg_catalog";
@@ -69,6 +69,7 @@ impl Reader<'_> {
             let holds_labels = element
                 .is_some_and(|element| !element.labels.is_empty() || ["text", "varchar"].contains(&&*element.name));
             column.kind = Some(if holds_labels { Kind::Labels } else { Base::of(&column).kind() });
+            column.charset = sql_ascii::charset(&column, &encoding);
             column.order = column::order(&column, is_built_in, &sorting.unwrap_or_default());
 
             column.hashed_as = digest::hashed_as(&column, &self.server.probe);

@@ -2,7 +2,7 @@
 
 use proto::{Definition, Result, TableName};
 
-use super::reader::{Reader, Tables, oids};
+use super::reader::{Reader, Tables, unlocked_oids};
 use crate::postgres::quote::{self, ident};
 
 /// Each gives a table's OID, a name, a text and the numbers of the columns involved, for the tables in `{}`. What a
@@ -95,7 +95,8 @@ const PARTS: [(&str, &str); 14] = [
 
 impl Reader<'_> {
     pub async fn definitions(&mut self, tables: &mut Tables) -> Result<()> {
-        let (wanted, spelling) = (oids(tables.keys()), self.server.spelling());
+        let wanted = unlocked_oids(tables);
+        let spelling = self.server.spelling();
         for (kind, sql) in PARTS.iter().filter(|_| !tables.is_empty()).collect::<Vec<_>>() {
             for [oid, name, text, numbers] in self.quoted_rows(&sql.replace("{}", &wanted)).await? {
                 let Some(entry) = tables.get_mut(&oid) else { continue };

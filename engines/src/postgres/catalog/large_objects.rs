@@ -67,6 +67,7 @@ impl Reader<'_> {
                 // Each chunk would read the whole table for its names.
                 indexes: vec![Index { walkable: false, ..key.clone() }],
                 unreadable: table.unreadable.clone().or(all.unreadable.clone()),
+                is_locked: table.is_locked,
                 owner: table.owner.clone(),
                 withheld: Withheld { filter: table.withheld.filter.clone(), ..all.withheld.clone() },
                 estimated_rows: all.estimated_rows.min(table.estimated_rows),

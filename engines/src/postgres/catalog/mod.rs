@@ -4,6 +4,7 @@ mod columns;
 mod definitions;
 mod indexes;
 mod large_objects;
+mod locks;
 mod objects;
 mod publications;
 mod reader;
@@ -12,17 +13,26 @@ mod spelling;
 mod tables;
 
 use proto::{Catalog, Result, Table};
-use reader::Reader;
+use reader::{Locks, Reader};
 pub use spelling::Spelling;
 
 use super::pool::Session;
-use super::quote;
 use super::server::Server;
+use super::{error, quote};
 use crate::CatalogRequest;
 use crate::sql::list;
 
 pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalog> {
-    let mut reader = Reader { server, session: server.pool.session().await?, schemas: String::new() };
+    match read_once(server, request).await {
+        // The lock was taken after the search for locks, so a second reading finds it in time.
+        Err(error) if request.only.is_none() && error::is_lock_timeout(&error) => read_once(server, request).await,
+        outcome => outcome,
+    }
+}
+
+async fn read_once(server: &Server, request: CatalogRequest<'_>) -> Result<Catalog> {
+    let session = server.pool.session().await?;
+    let mut reader = Reader { server, session, schemas: String::new(), locks: Locks::new() };
     // Before version 12 the functions that print definitions differ too much from those of today.
     let knows_definitions = server.version() >= 12;
     let mut catalog = Catalog {
@@ -37,12 +47,22 @@ pub async fn read(server: &Server, request: CatalogRequest<'_>) -> Result<Catalo
     };
     reader.schemas = list(schemas.iter().map(|name| quote::text(name)).chain(["NULL".into()]));
     let mut tables = reader.tables(request.only).await?;
+    // A reading of one table waits for that table's locks. Only its queries about the link touch other tables.
+    if request.only.is_none() || server.feed().is_some() {
+        reader.locks = reader.find_locks().await?;
+    }
+    if request.only.is_none() {
+        locks::mark(&mut tables, &reader.locks);
+    }
     if !tables.is_empty() {
         reader.columns(&mut tables).await?;
         reader.indexes(&mut tables).await?;
         reader.triggers(&mut tables).await?;
         reader.heirs(&mut tables).await?;
         reader.publications(&mut tables).await?;
+    }
+    if request.only.is_some() {
+        reader.locks.clear();
     }
     let free_sequences =
         reader.sequences(&mut tables, request.only.is_none() && request.structure, &mut catalog).await?;

@@ -3,7 +3,7 @@
 use proto::{Object, Result, TableName};
 
 use super::definitions::unplaced;
-use super::reader::Reader;
+use super::reader::{Reader, oids};
 
 /// Each gives an object's catalog, OID, schema's OID, name and text.
 const OBJECTS: [(&str, &str); 13] = [
@@ -24,8 +24,9 @@ const OBJECTS: [(&str, &str); 13] = [
     ),
     (
         "index",
-        "SELECT c.tableoid, c.oid, c.relnamespace, c.relname::text, string_agg(d, '; ' ORDER BY d COLLATE \"C\") \
-         FROM pg_class c JOIN pg_index i ON i.indrelid = c.oid, pg_get_indexdef(i.indexrelid) d WHERE c.relkind = 'm' GROUP BY 1, 2, 3, 4",
+        "SELECT c.tableoid, c.oid, c.relnamespace, c.relname::text, \
+           string_agg(pg_get_indexdef(i.indexrelid), '; ' ORDER BY pg_get_indexdef(i.indexrelid) COLLATE \"C\") \
+         FROM pg_class c JOIN pg_index i ON i.indrelid = c.oid WHERE c.relkind = 'm' GROUP BY 1, 2, 3, 4",
     ),
     (
         "trigger",
@@ -102,13 +103,21 @@ impl Reader<'_> {
         let (mut objects, spelling) = (Vec::new(), self.server.spelling());
         for (kind, sql) in OBJECTS {
             // What an extension or another object brings along differs with their versions.
-            let sql = format!(
-                "SELECT n.nspname, o.name, o.text FROM ({sql}) o(catalog, oid, schema, name, text) \
+            let from = format!(
+                "FROM ({sql}) o(catalog, oid, schema, name, text) \
                  JOIN pg_namespace n ON n.oid = o.schema WHERE n.nspname IN ({}) AND NOT EXISTS \
                  (SELECT 1 FROM pg_depend d WHERE d.classid = o.catalog AND d.objid = o.oid AND d.deptype IN ('e', 'i'))",
                 self.schemas
             );
-            for [schema, name, text] in self.quoted_rows(&sql).await? {
+            let mut sql = format!("SELECT o.oid, n.nspname, o.name, o.text {from}");
+            if !self.locks.is_empty() {
+                // The server does not compute a text that is not selected.
+                let locked = oids(self.locks.keys());
+                sql += &format!(
+                    " AND (o.oid IN ({locked})) IS NOT TRUE; SELECT o.oid, n.nspname, o.name, NULL {from} AND o.oid IN ({locked})"
+                );
+            }
+            for [oid, schema, name, text] in self.quoted_rows(&sql).await? {
                 // A routine's name has those of its arguments' types.
                 let name = if name.ends_with(')') {
                     name.replace(&format!("({schema}."), "(").replace(&format!(" {schema}."), " ")
@@ -116,6 +125,10 @@ impl Reader<'_> {
                     name
                 };
                 let name = TableName::new(schema, name);
+                if let Some(why) = self.locks.get(&oid) {
+                    objects.push(Object::locked(name, kind, why));
+                    continue;
+                }
                 let text = spelling.of_names(&unplaced(text.trim(), &name));
                 let text = match kind {
                     "view" | "materialized view" => spelling.of_view(&text),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use proto::{DiffKind, ErrorKind, Result, Withheld};
 
-use super::reader::{Entry, Reader, Tables};
+use super::reader::{Entry, Reader, Tables, unlocked_oids};
 use crate::postgres::column::is_true;
 use crate::postgres::part::Feed;
 use crate::postgres::quote;
@@ -30,9 +30,9 @@ impl Reader<'_> {
                 self.subscribed(tables, subscriptions).await?;
                 self.published_again(tables).await?;
             }
-            Some(Feed::Sets(sets)) => withhold(tables, &self.sets(sets).await?),
+            Some(Feed::Sets(sets)) => withhold(tables, &self.sets(tables, sets).await?),
             Some(Feed::Publishes(names)) => {
-                withhold(tables, &self.published(names).await?);
+                withhold(tables, &self.published(tables, names).await?);
                 for Entry { table, .. } in tables.values_mut().filter(|_| self.server.decodes_only_published()) {
                     let Withheld { filter, columns, kinds, .. } = &table.withheld;
                     table.unlogged |= filter.is_some() || !columns.is_empty() || !kinds.is_empty();
@@ -40,7 +40,7 @@ impl Reader<'_> {
             }
             // A name alone is no reason to leave rows out of a verdict, and reason enough not to copy them.
             Some(Feed::MayPublish(names)) => {
-                withhold(tables, &self.published(names).await?);
+                withhold(tables, &self.published(tables, names).await?);
                 for Entry { table, .. } in tables.values_mut() {
                     let is_part = table.withheld.filter.is_some() || !table.withheld.columns.is_empty();
                     let why = "a publication with the name of the target's sends only part of it";
@@ -151,11 +151,20 @@ impl Reader<'_> {
     fn family(&self, oid: &str) -> String {
         match self.server.version() {
             ..12 => oid.into(),
+            // `pg_partition_tree` would wait for a locked partition.
+            _ if !self.locks.is_empty() => format!(
+                "unnest(ARRAY(WITH RECURSIVE tree(member) AS (SELECT {oid} UNION SELECT inhrelid FROM tree \
+                 JOIN pg_inherits ON inhparent = member WHERE (SELECT relispartition FROM pg_class WHERE oid = inhrelid)) \
+                 SELECT member FROM tree))"
+            ),
             _ => format!("unnest(ARRAY(SELECT relid::oid FROM pg_partition_tree({oid}) UNION SELECT {oid}))"),
         }
     }
 
-    async fn published(&mut self, names: &[String]) -> Result<Shares> {
+    async fn published(&mut self, tables: &Tables, names: &[String]) -> Result<Shares> {
+        if self.server.version() >= 15 && !self.locks.is_empty() {
+            return self.published_beside_locks(tables, names).await;
+        }
         let sql = format!(
             "SELECT {}, {}, {}, p.pubinsert, p.pubdelete, p.pubupdate, {} \
              FROM pg_publication p JOIN pg_publication_tables t ON t.pubname = p.pubname \
@@ -170,12 +179,41 @@ impl Reader<'_> {
         self.shares(&sql).await
     }
 
-    async fn sets(&mut self, names: &[String]) -> Result<Shares> {
+    /// From version 15 on, `pg_publication_tables` waits for every published table. This follows its rules for the tables
+    /// that are not locked.
+    ///
+    /// A table is published if it or an ancestor is, by name or with its schema. The filter and the columns are those of
+    /// the topmost such ancestor with `publish_via_partition_root`, and otherwise the table's own.
+    async fn published_beside_locks(&mut self, tables: &Tables, names: &[String]) -> Result<Shares> {
+        let sql = format!(
+            "SELECT DISTINCT ON (c.oid, p.oid) c.oid, \
+               CASE WHEN s.oid IS NULL AND (p.pubviaroot OR a.oid = c.oid) THEN pg_get_expr(r.prqual, r.prrelid) END, \
+               (SELECT json_agg(attname) FROM pg_attribute \
+                WHERE attrelid = a.oid AND attnum = ANY (r.prattrs) AND (p.pubviaroot OR a.oid = c.oid)), \
+               p.pubinsert, p.pubdelete, p.pubupdate, p.pubtruncate \
+             FROM pg_publication p CROSS JOIN pg_class c \
+             CROSS JOIN LATERAL (SELECT c.oid, 1::int8 UNION SELECT relid::oid, height \
+               FROM pg_partition_ancestors(c.oid) WITH ORDINALITY u(relid, height)) line(oid, height) \
+             JOIN pg_class a ON a.oid = line.oid \
+             LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = a.oid \
+             LEFT JOIN pg_publication_namespace s ON s.pnpubid = p.oid AND s.pnnspid = a.relnamespace \
+             WHERE p.pubname IN ({}) AND c.oid IN ({}) AND c.relkind = 'r' AND c.relpersistence = 'p' \
+               AND (p.puballtables OR r.oid IS NOT NULL OR s.oid IS NOT NULL) \
+             ORDER BY c.oid, p.oid, CASE WHEN p.pubviaroot THEN -line.height ELSE line.height END",
+            literals(names),
+            unlocked_oids(tables)
+        );
+        self.shares(&sql).await
+    }
+
+    async fn sets(&mut self, tables: &Tables, names: &[String]) -> Result<Shares> {
         let sql = format!(
             "SELECT t.set_reloid::oid, pg_get_expr(t.set_row_filter, t.set_reloid), array_to_json(t.set_att_list), \
                s.replicate_insert, s.replicate_delete, s.replicate_update, s.replicate_truncate \
-             FROM pglogical.replication_set s JOIN pglogical.replication_set_table t USING (set_id) WHERE s.set_name IN ({})",
-            literals(names)
+             FROM pglogical.replication_set s JOIN pglogical.replication_set_table t USING (set_id) \
+             WHERE s.set_name IN ({}) AND t.set_reloid::oid IN ({})",
+            literals(names),
+            unlocked_oids(tables)
         );
         // Without them, no table counts as sent, and none is repaired.
         self.shares(&sql)
@@ -223,7 +261,10 @@ fn withhold(tables: &mut Tables, shares: &Shares) {
         withheld.insert(oid.clone(), own);
     }
     for (oid, entry) in tables {
-        entry.table.withheld = withheld.remove(oid).unwrap_or_default();
+        // Nothing is known of a locked table, and it is not read.
+        if !entry.table.is_locked {
+            entry.table.withheld = withheld.remove(oid).unwrap_or_default();
+        }
     }
 }
 

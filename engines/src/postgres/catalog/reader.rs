@@ -16,6 +16,9 @@ pub const EXTENSION: &str = "SELECT e.extname FROM pg_depend x JOIN pg_extension
 /// By their OIDs.
 pub type Tables = BTreeMap<String, Entry>;
 
+/// This maps the OID of each relation or function that a lock keeps from being read to the reason, for the operator.
+pub type Locks = BTreeMap<String, String>;
+
 #[derive(Default)]
 pub struct Entry {
     pub table: Table,
@@ -26,6 +29,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn mark_locked(&mut self, why: &str) {
+        self.table.is_locked = true;
+        self.table.unreadable = Some(why.to_owned());
+    }
+
     pub fn position(&self, number: &str) -> Option<usize> {
         self.attributes.iter().position(|attribute| attribute.0 == number)
     }
@@ -36,9 +44,15 @@ pub struct Reader<'a> {
     pub session: Session,
     /// The schemas asked for, as SQL literals.
     pub schemas: String,
+    pub locks: Locks,
 }
 
 /// For an IN.
 pub fn oids<'a>(oids: impl IntoIterator<Item = &'a String>) -> String {
     list(oids.into_iter().map(|oid| quote::text(oid)).chain(["NULL".into()]))
+}
+
+/// Returns the OIDs of the tables whose definitions can be printed with no wait, for an IN.
+pub fn unlocked_oids(tables: &Tables) -> String {
+    oids(tables.iter().filter(|(_, entry)| !entry.table.is_locked).map(|(oid, _)| oid))
 }

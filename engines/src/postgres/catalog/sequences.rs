@@ -19,6 +19,8 @@ struct Sequence {
     most: Option<i64>,
     text: String,
     may_read: bool,
+    /// This says which lock keeps the sequence from being read, if one does.
+    lock: Option<String>,
     /// Each column that it numbers: the table's OID and the column's number.
     columns: Vec<(String, String)>,
 }
@@ -27,9 +29,19 @@ impl Reader<'_> {
     /// Gives the tables their counters. With `free`, returns the sequences that number no column.
     pub async fn sequences(&mut self, tables: &mut Tables, free: bool, catalog: &mut Catalog) -> Result<Vec<Object>> {
         let sequences = self.list_sequences(tables, free).await?;
-        let (readable, hidden): (Vec<_>, Vec<_>) = sequences.into_iter().partition(|sequence| sequence.may_read);
+        let (mut readable, hidden): (Vec<_>, Vec<_>) = sequences.into_iter().partition(|sequence| sequence.may_read);
         catalog.unseen.extend(hidden.into_iter().map(|sequence| (sequence.name.database, "sequence")));
         let mut objects = Vec::new();
+        for sequence in &readable {
+            let Some(why) = &sequence.lock else { continue };
+            if sequence.columns.is_empty() {
+                objects.push(Object::locked(sequence.name.clone(), "sequence", why));
+            }
+            for (oid, _) in &sequence.columns {
+                tables.entry(oid.clone()).and_modify(|entry| entry.mark_locked(why));
+            }
+        }
+        readable.retain(|sequence| sequence.lock.is_none());
         for batch in readable.chunks(PER_QUERY) {
             let select = |(at, sequence): (usize, &Sequence)| {
                 format!("SELECT {at}, last_value::text, is_called FROM {}", quote::table(&sequence.name))
@@ -96,7 +108,9 @@ impl Reader<'_> {
             let step = options.split(' ').next().and_then(|step| step.parse().ok()).unwrap_or(1);
             let most = options.split(' ').skip_while(|word| *word != "MAXVALUE").nth(1);
             let (name, text) = (TableName::new(schema, name), format!("INCREMENT {options}"));
+            let lock = self.locks.get(&oid).cloned();
             let sequence = sequences.entry(oid).or_insert(Sequence {
+                lock,
                 name,
                 step,
                 most: (step > 0 && !options.ends_with("CYCLE"))

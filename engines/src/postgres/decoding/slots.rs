@@ -150,6 +150,7 @@ pub async fn admit_settings(server: &Server) -> Result<()> {
     } else if server.is_standby() {
         return refusal("it is a standby. Give its primary");
     }
+    server.tells_position.clone()?;
     let sql = "SELECT current_setting('wal_level'), current_setting('synchronous_standby_names')";
     match server.pool.row(sql).await? {
         [level, _] if level != "logical" => refusal("its wal_level is not logical. Set that, and restart it"),
@@ -225,8 +226,9 @@ impl Slots for Server {
     }
 
     async fn list(&self) -> Result<Vec<Slot>> {
+        let held = if self.tells_position.is_ok() { HELD } else { "NULL" };
         let sql = format!(
-            "SELECT slot_name, temporary, {HELD} FROM pg_replication_slots WHERE {OURS} AND datoid = {HERE} ORDER BY 1"
+            "SELECT slot_name, temporary, {held} FROM pg_replication_slots WHERE {OURS} AND datoid = {HERE} ORDER BY 1"
         );
         let slot = |[name, temporary, held]: [String; 3]| Slot {
             name,

@@ -44,6 +44,12 @@ impl Packet {
         Self(vec![0, 0, 0, self.0[HEADER - 1].wrapping_add(1)])
     }
 
+    /// Returns error 1235 as the reply to a query.
+    pub(super) fn unsupported(message: &str) -> Self {
+        let payload = [&[ERROR][..], &1235u16.to_le_bytes(), b"#42000", message.as_bytes()].concat();
+        Self([&(payload.len() as u32).to_le_bytes()[..3], &[1], &payload].concat())
+    }
+
     /// Takes TLS and compression out of a server's greeting, as either would hide the requests.
     pub(super) fn offer_only_plain_text(&mut self) {
         const COMPRESS: u16 = 0x0020;

@@ -9,6 +9,8 @@ pub enum Split {
     Reads,
     /// Only requests with ``SELECT`` and ``FROM ` `` in them, even inside a transaction, as a ProxySQL rule can.
     TableReads,
+    /// Nothing goes to the replica, and a request that starts a `READ ONLY` transaction is refused, as TiDB does.
+    RefusingReadOnly,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,6 +18,7 @@ pub(super) enum Route {
     Primary,
     Replica,
     Both,
+    Refused,
 }
 
 impl Split {
@@ -23,6 +26,10 @@ impl Split {
     pub(super) fn route(self, sql: &str, transaction: Option<Route>) -> Route {
         let sql = sql.to_ascii_uppercase();
         let first = past_comments(&sql).split(';').next().unwrap_or_default();
+        if self == Self::RefusingReadOnly {
+            let is_read_only = |statement: &str| statement.contains("TRANSACTION") && statement.contains("READ ONLY");
+            return if sql.split(';').any(is_read_only) { Route::Refused } else { Route::Primary };
+        }
         if first.starts_with("SET") {
             return Route::Both;
         }

@@ -49,6 +49,12 @@ pub(super) async fn relay(
             continue;
         }
         let route = rule.route(&String::from_utf8_lossy(&request.payload()[1..]), transaction);
+        if route == Route::Refused {
+            client
+                .write_all(&Packet::unsupported("function READ ONLY has only noop implementation in tidb now").0)
+                .await?;
+            continue;
+        }
         if route == Route::Both {
             replica.write_all(&request.0).await?;
             copy_reply(&mut replica, &mut sink(), &mut false).await?;
