@@ -42,7 +42,7 @@ pub struct GateAnswer {
     pub assumes: Vec<String>,
     #[serde(default)]
     pub not_compared: Vec<NotCompared>,
-    /// A line on each of the first tables that are not consistent.
+    /// A line on each of the first tables that are not consistent, and on each shadow table that is left out.
     pub tables: Vec<String>,
     /// The name of every table that the verdict covers.
     #[serde(default)]

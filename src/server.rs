@@ -193,6 +193,10 @@ async fn answer(target: &Shown, question: Question, has_all_replicas: bool) -> G
     }
     // A target that is not watched may have no address of its own.
     let target_url = if target.monitor.is_some() { settings.target.to_string() } else { report.target_url().into() };
+    let mut tables: Vec<String> = failed.map(line).collect();
+    for shadow in status.tables.iter().filter(|table| table.is_shadow_table()) {
+        tables.push(format!("{}: left out, as the working table of an online schema change", shadow.name));
+    }
     GateAnswer {
         format: 1,
         run: Some(report.run.clone()),
@@ -217,6 +221,6 @@ async fn answer(target: &Shown, question: Question, has_all_replicas: bool) -> G
         limited_by: report.limited_by(),
         assumes: report.assumes,
         not_compared: report.not_compared,
-        tables: failed.map(line).collect(),
+        tables,
     }
 }

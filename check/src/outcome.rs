@@ -87,6 +87,11 @@ impl TableResult {
         own.chain(self.chunks.iter().map(ChunkResult::verdict)).max().unwrap_or(Verdict::Consistent)
     }
 
+    /// Returns whether the entry only names the working table of an online schema change, which was left out.
+    pub fn is_shadow_table(&self) -> bool {
+        self.structure.iter().any(|diff| diff.kind == comparator::SHADOW_TABLE)
+    }
+
     pub fn reason(&self) -> Option<&str> {
         let of_chunks = || self.chunks.iter().find_map(|chunk| chunk.reason.as_deref());
         self.undecided.as_deref().or(self.skipped.as_deref()).or_else(of_chunks).or(self.defect.as_deref())

@@ -41,6 +41,7 @@ pub use reorder::{Claims, Move, group_by_claims, loose_hash, reorder};
 pub use rewind::{copies_rewound, judge_rewound};
 pub use rule::{Decision, Liveness, Rule, Stillness};
 pub use selection::{Rules, Selection};
+pub use shadow::SHADOW_TABLE;
 pub use structure::Structure;
 pub use suspect::{DUPLICATE_KEY, NO_FENCE, NO_LOG, Next, RowLook, RowVerdict, Suspect, TWINS};
 pub use writes::{Digest, Earlier, Write, is_right, is_right_before, may_have_escaped};

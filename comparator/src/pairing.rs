@@ -91,7 +91,11 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
         original.is_some() && !selection.names_outright(&subject.name)
     };
     let unowned = subjects.into_values().filter(|subject| owner(subject).is_none());
-    let (shadows, mut subjects): (Vec<Subject>, Vec<Subject>) = unowned.partition(is_shadow);
+    let (mut shadows, mut subjects): (Vec<Subject>, Vec<Subject>) = unowned.partition(is_shadow);
+    // A selection of nothing else asks for these very tables, and must not pass with no table checked.
+    if subjects.is_empty() {
+        subjects.append(&mut shadows);
+    }
     for subject in &mut subjects {
         mark_if_hidden(&mut subject.source, &subject.name, source);
         mark_if_hidden(&mut subject.target, &subject.target_name, target);

@@ -5,6 +5,9 @@
 
 use proto::{Catalog, StructureDiff, TableName};
 
+/// This is the kind of the waived difference that names a working table which was left out.
+pub const SHADOW_TABLE: &str = "shadow table";
+
 /// The endings that the tools give to a table's name, after one or more underscores before it.
 const ENDINGS: [&str; 6] = ["_new", "_old", "_gho", "_ghc", "_ghk", "_del"];
 /// gh-ost may put a time of this many digits before `_del`.

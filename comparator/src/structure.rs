@@ -82,7 +82,7 @@ impl Structure<'_> {
     pub fn of_shadow(&self, subject: &Subject) -> StructureDiff {
         let shown = |table: &Option<Table>| table.as_ref().map(|table| format!("TABLE {}", table.name));
         let name = &subject.name;
-        let diff = self.diff(name, "shadow table", &name.table, shown(&subject.source), shown(&subject.target));
+        let diff = self.diff(name, shadow::SHADOW_TABLE, &name.table, shown(&subject.source), shown(&subject.target));
         StructureDiff { waived: true, ..diff }
     }
 

@@ -60,13 +60,15 @@ async fn shadow_tables_that_are_not_carried_are_named_and_pass() {
         CREATE TRIGGER pt_osc_shop_t_ins AFTER INSERT ON t FOR EACH ROW REPLACE INTO `shop`.`_t_new` VALUES (NEW.id, NEW.v)";
     pair.source.run(change).await;
     pair.target.run("CREATE TABLE shop._t_del LIKE shop.t").await;
-    let outcomes = [watch.passes().await, rowproof.check(&AT_REST).await.exits(0)];
-    for outcome in outcomes {
-        for name in ["shop._t_new", "shop._t_gho", "shop._t_del", "pt_osc_shop_t_ins"] {
+    let checked = rowproof.check(&AT_REST).await.exits(0);
+    assert_eq!(checked.table("shop.t")["structure"][0]["name"], "pt_osc_shop_t_ins");
+    for outcome in [checked, watch.passes().await] {
+        for name in ["shop._t_new", "shop._t_gho", "shop._t_del"] {
             assert!(outcome.stdout.contains(name), "no {name} in {}", outcome.stdout);
         }
     }
-    rowproof.check(&["--include=shop._t_gho", "--rechecks=0"]).await.exits(1);
+    rowproof.check(&["--include=shop.t", "--include=shop._t_gho", "--rechecks=0"]).await.exits(1);
+    rowproof.check(&["--include=shop._t_*", "--rechecks=0"]).await.exits(1);
 
     // A copy that both sides have will take the table's place on both, so its rows count.
     pair.target.run("CREATE TABLE shop._t_gho LIKE shop.t").await;
