@@ -1,7 +1,7 @@
 //! Recognises the working tables and triggers of an online schema change on MySQL.
 //!
-//! pt-online-schema-change and gh-ost fill a copy of a table, and then swap the two. Migration tasks often skip the copy
-//! on purpose, and run the change on the target by themselves. So a copy that only one side has is no damage.
+//! pt-online-schema-change and gh-ost fill a copy of a table, and then swap the two. Migration tasks often skip the
+//! copy on purpose, and run the change on the target by themselves. So a copy that only one side has is no damage.
 
 use proto::{Catalog, StructureDiff, TableName};
 
@@ -44,8 +44,8 @@ fn stem(table: &str) -> Option<&str> {
     Some(stem)
 }
 
-/// Returns whether the difference is a trigger that only one side has, with which pt-online-schema-change fills its copy
-/// of `table`.
+/// Returns whether the difference is a trigger that only one side has, with which pt-online-schema-change fills its
+/// copy of `table`.
 pub fn is_copying_trigger(diff: &StructureDiff, table: &TableName) -> bool {
     let ((Some(text), None) | (None, Some(text))) = (&diff.source, &diff.target) else {
         return false;

@@ -1,7 +1,7 @@
 //! Turns the driver's panic during a login into an error.
 //!
-//! The driver panics if the `parsec` plugin asks for a password and there is none. Nothing tells beforehand which plugin
-//! an account has.
+//! The driver panics if the `parsec` plugin asks for a password and there is none. Nothing tells beforehand which
+//! plugin an account has.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;

@@ -19,8 +19,9 @@ async fn a_locked_relation_is_named_and_the_others_get_their_verdicts() {
     let (source, target) = Postgres::pair(Version::V18, Version::V18).await;
     tokio::join!(source.run(SCHEMA), target.run(SCHEMA));
     // The filters must be found beside the locks, or the rows outside them would count as missing.
-    let publish = "CREATE PUBLICATION p FOR TABLE t WHERE (id < 3), busy WHERE (id > 0), busy_parts, parts (id) WHERE (id < 3) \
-        WITH (publish_via_partition_root); INSERT INTO t VALUES (3); INSERT INTO parts VALUES (3, 3); UPDATE parts SET v = 0";
+    let publish = "CREATE PUBLICATION p FOR TABLE t WHERE (id < 3), busy WHERE (id > 0), busy_parts, \
+        parts (id) WHERE (id < 3) WITH (publish_via_partition_root); \
+        INSERT INTO t VALUES (3); INSERT INTO parts VALUES (3, 3); UPDATE parts SET v = 0";
     source.run(publish).await;
     let server = format!("host=127.0.0.1 port={} user=postgres", source.port);
     target.run(&format!("CREATE SUBSCRIPTION s CONNECTION '{server}' PUBLICATION p WITH (copy_data = false)")).await;

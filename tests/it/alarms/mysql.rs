@@ -56,8 +56,10 @@ async fn shadow_tables_that_are_not_carried_are_named_and_pass() {
     let rowproof = Rowproof::new(&pair);
     let watch = Running::watch(&rowproof, &AT_REST).await;
     watch.passes().await;
-    let change = "USE shop; CREATE TABLE _t_new LIKE t; CREATE TABLE _t_gho LIKE t; INSERT INTO _t_gho SELECT * FROM t; \
-        CREATE TRIGGER pt_osc_shop_t_ins AFTER INSERT ON t FOR EACH ROW REPLACE INTO `shop`.`_t_new` VALUES (NEW.id, NEW.v)";
+    let change = "USE shop; CREATE TABLE _t_new LIKE t; CREATE TABLE _t_gho LIKE t; \
+        INSERT INTO _t_gho SELECT * FROM t; \
+        CREATE TRIGGER pt_osc_shop_t_ins AFTER INSERT ON t FOR EACH ROW \
+        REPLACE INTO `shop`.`_t_new` VALUES (NEW.id, NEW.v)";
     pair.source.run(change).await;
     pair.target.run("CREATE TABLE shop._t_del LIKE shop.t").await;
     let checked = rowproof.check(&AT_REST).await.exits(0);

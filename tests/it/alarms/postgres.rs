@@ -10,7 +10,8 @@ const APPLY: [&str; 4] = ["repair", "--apply", "--rechecks=0", "--fence=none"];
 #[tokio::test]
 async fn bytes_that_are_not_utf8_are_compared_and_repaired_in_sql_ascii() {
     let server = Postgres::start(Version::V18, &[]).await;
-    let schema = "CREATE TABLE t (k text PRIMARY KEY, v varchar(9), c char(4), j jsonb, a text[]); CREATE TABLE bag (v text); \
+    let schema = "CREATE TABLE t (k text PRIMARY KEY, v varchar(9), c char(4), j jsonb, a text[]); \
+        CREATE TABLE bag (v text); CREATE TABLE big (id int PRIMARY KEY, v text); \
         INSERT INTO t VALUES ('a', 'é', 'é', '{}', '{é}')";
     for (name, encoding) in [("one", "SQL_ASCII"), ("two", "SQL_ASCII"), ("utf8", "UTF8")] {
         server.run(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'")).await;
@@ -32,6 +33,7 @@ async fn bytes_that_are_not_utf8_are_compared_and_repaired_in_sql_ascii() {
     let same = row(r"\xe0", r"\xe9");
     server.rows_in("one", &[same.clone(), row("b", r"\xe9"), row(r"\xe1", r"\xe9")].concat()).await;
     server.rows_in("two", &[same, row("b", r"\xe8"), row(r"\xe2", r"\xe9")].concat()).await;
+    server.rows_in("one", r"INSERT INTO big VALUES (1, repeat('x', 2200000) || E'\xe9')").await;
     let rowproof = from_one_to("two");
     let outcome = rowproof.check(&["--rechecks=0", "--chunk-rows=1"]).await.exits(1);
     assert_eq!(outcome.counts("public.t"), [1, 1, 1]);

@@ -24,7 +24,8 @@ impl Reader<'_> {
         // A lock that is only asked for counts too, because every later reader queues behind it.
         let sql = format!(
             "SELECT c.oid, c.oid::regclass, l.virtualtransaction, l.pid FROM pg_locks l \
-             LEFT JOIN pg_index i ON i.indexrelid = l.relation JOIN pg_class c ON c.oid = coalesce(i.indrelid, l.relation) \
+             LEFT JOIN pg_index i ON i.indexrelid = l.relation \
+             JOIN pg_class c ON c.oid = coalesce(i.indrelid, l.relation) \
              WHERE l.locktype = 'relation' AND l.mode = 'AccessExclusiveLock' AND l.database = {HERE} \
                AND c.relpersistence <> 't'"
         );

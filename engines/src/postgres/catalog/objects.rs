@@ -114,7 +114,8 @@ impl Reader<'_> {
                 // The server does not compute a text that is not selected.
                 let locked = oids(self.locks.keys());
                 sql += &format!(
-                    " AND (o.oid IN ({locked})) IS NOT TRUE; SELECT o.oid, n.nspname, o.name, NULL {from} AND o.oid IN ({locked})"
+                    " AND (o.oid IN ({locked})) IS NOT TRUE; \
+                     SELECT o.oid, n.nspname, o.name, NULL {from} AND o.oid IN ({locked})"
                 );
             }
             for [oid, schema, name, text] in self.quoted_rows(&sql).await? {

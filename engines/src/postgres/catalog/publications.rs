@@ -154,7 +154,8 @@ impl Reader<'_> {
             // `pg_partition_tree` would wait for a locked partition.
             _ if !self.locks.is_empty() => format!(
                 "unnest(ARRAY(WITH RECURSIVE tree(member) AS (SELECT {oid} UNION SELECT inhrelid FROM tree \
-                 JOIN pg_inherits ON inhparent = member WHERE (SELECT relispartition FROM pg_class WHERE oid = inhrelid)) \
+                 JOIN pg_inherits ON inhparent = member \
+                 WHERE (SELECT relispartition FROM pg_class WHERE oid = inhrelid)) \
                  SELECT member FROM tree))"
             ),
             _ => format!("unnest(ARRAY(SELECT relid::oid FROM pg_partition_tree({oid}) UNION SELECT {oid}))"),
@@ -179,11 +180,11 @@ impl Reader<'_> {
         self.shares(&sql).await
     }
 
-    /// From version 15 on, `pg_publication_tables` waits for every published table. This follows its rules for the tables
-    /// that are not locked.
+    /// From version 15 on, `pg_publication_tables` waits for every published table. This follows its rules for the
+    /// tables that are not locked.
     ///
-    /// A table is published if it or an ancestor is, by name or with its schema. The filter and the columns are those of
-    /// the topmost such ancestor with `publish_via_partition_root`, and otherwise the table's own.
+    /// A table is published if it or an ancestor is, by name or with its schema. The filter and the columns are those
+    /// of the topmost such ancestor with `publish_via_partition_root`, and otherwise the table's own.
     async fn published_beside_locks(&mut self, tables: &Tables, names: &[String]) -> Result<Shares> {
         let sql = format!(
             "SELECT DISTINCT ON (c.oid, p.oid) c.oid, \
