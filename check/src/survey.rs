@@ -31,6 +31,8 @@ pub struct Job {
     /// See `Table::query` and `Subject::has_heirs`.
     pub(crate) is_derived: bool,
     pub(crate) has_heirs: bool,
+    /// See `Subject::is_merged`.
+    pub(crate) is_merged: bool,
     /// Since when `structure` has been the same.
     pub(crate) since: Instant,
 }
@@ -175,7 +177,12 @@ fn job(settings: &Settings, link: &Link, structure: &Structure<'_>, subject: &Su
             if let Some(inflow) = &link.inflow {
                 target.to_mut().withheld.add(inflow.withheld(&subject.name, &subject.target_name));
             }
-            comparator::plan(structure.selection, source, &target, options).map(Arc::new)
+            comparator::plan(structure.selection, source, &target, options).and_then(|plan| {
+                if subject.is_merged {
+                    comparator::require_key_for_merge(&plan)?;
+                }
+                Ok(Arc::new(plan))
+            })
         }
         (Some(_), None) => Err("the target lacks this table".into()),
         (None, _) => Err("only the target has this table".into()),
@@ -184,8 +191,17 @@ fn job(settings: &Settings, link: &Link, structure: &Structure<'_>, subject: &Su
     let (is_on_source, has_heirs) = (subject.source.is_some(), subject.has_heirs);
     let (is_derived, structure) =
         (subject.source.iter().any(|table| table.query.is_some()), structure.of_table(subject));
-    let mut job =
-        Job { name, target_name, plan, structure, is_on_source, is_derived, has_heirs, since: Instant::now() };
+    let mut job = Job {
+        name,
+        target_name,
+        plan,
+        structure,
+        is_on_source,
+        is_derived,
+        has_heirs,
+        is_merged: subject.is_merged,
+        since: Instant::now(),
+    };
     if settings.redact {
         redact_job(&mut job, subject);
     }
@@ -226,7 +242,14 @@ pub(crate) async fn describe(
     let (source, target) = catalogs(definitions, selection, link, Some(old)).await?;
     let own = |catalog: &Catalog| catalog.tables.iter().find(|table| table.query.is_some() == old.is_derived).cloned();
     let (name, target_name) = (old.name.clone(), old.target_name.clone());
-    let mut subject = Subject { name, target_name, source: own(&source), target: own(&target), has_heirs: false };
+    let mut subject = Subject {
+        name,
+        target_name,
+        source: own(&source),
+        target: own(&target),
+        has_heirs: false,
+        is_merged: old.is_merged,
+    };
     if old.has_heirs {
         heirs::read_with_heirs(&mut subject);
     }

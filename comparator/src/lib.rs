@@ -36,7 +36,7 @@ pub use judge::{Finding, Reading, judge};
 #[cfg(feature = "mutations")]
 pub use mutation::{MUTATION, Mutation};
 pub use pairing::{Pairing, Subject, pair};
-pub use planning::{PlanOptions, plan};
+pub use planning::{PlanOptions, plan, require_key_for_merge};
 pub use reorder::{Claims, Move, group_by_claims, loose_hash, reorder};
 pub use rewind::{copies_rewound, judge_rewound};
 pub use rule::{Decision, Liveness, Rule, Stillness};

@@ -16,6 +16,8 @@ pub struct Subject {
     pub target: Option<Table>,
     /// The tables that inherit from it are read with it.
     pub has_heirs: bool,
+    /// Other selected tables of the source go to the same table on the target.
+    pub is_merged: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,12 +36,16 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
     let on_target = Names::of(source, target);
     let mut subjects = BTreeMap::new();
     let mut claimed = HashSet::new();
+    let mut merged = HashSet::new();
     let is_own = |table: &&Table| table.root.as_ref().is_none_or(|root| !selection.leaves_to(root, &table.name));
     for table in source.tables.iter().filter(|table| selection.includes(&table.name)).filter(is_own) {
         let wanted = selection.target_name(&table.name);
         let found = on_target.find(&wanted).cloned();
         let target_name = found.as_ref().map_or(wanted, |table| table.name.clone());
-        if !claimed.insert(target.folded(&target_name)) && !ignore_extra {
+        if !claimed.insert(target.folded(&target_name)) {
+            merged.insert(target.folded(&target_name));
+        }
+        if !merged.is_empty() && !ignore_extra {
             return Err(ErrorKind::Setup.because(format!(
                 "several source tables go to {target_name}, so each would find the others' rows there. Add --extra-rows ignore"
             )));
@@ -50,6 +56,7 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
             source: Some(table.clone()),
             target: found,
             has_heirs: false,
+            is_merged: false,
         };
         subjects.insert(table.name.clone(), subject);
     }
@@ -63,6 +70,7 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
                 source: None,
                 target: Some(table.clone()),
                 has_heirs: false,
+                is_merged: false,
             });
         }
     }
@@ -97,6 +105,7 @@ pub fn pair(selection: &Selection, source: &Catalog, target: &Catalog, ignore_ex
         subjects.append(&mut shadows);
     }
     for subject in &mut subjects {
+        subject.is_merged = merged.contains(&target.folded(&subject.target_name));
         mark_if_hidden(&mut subject.source, &subject.name, source);
         mark_if_hidden(&mut subject.target, &subject.target_name, target);
     }

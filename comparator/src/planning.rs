@@ -54,14 +54,15 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
     let hashes_agree = columns().all(|(s, t)| s.hashed_as == t.hashed_as && !s.hashed_as.is_empty())
         && is_strict(&leniencies)
         && !(key.is_empty() && kinds.contains(&Kind::Json));
-    let is_unique = source
-        .indexes
-        .iter()
-        .any(|index| is_key_within(source, index, &key.iter().map(|pair| pair.0).collect::<Vec<_>>()));
     let (source_key, target_key): (Vec<usize>, Vec<usize>) = key.iter().copied().unzip();
+    // Equal rows cancel in an XOR. Keys that are distinct as they are stored may be equal once they are converted.
+    let has_no_twins = is_key(source, &source_key)
+        && is_key(target, &target_key)
+        && is_strict(&leniencies[..key.len()])
+        && columns().take(key.len()).all(|(s, t)| s.kind == t.kind);
     let hashing = Hashing {
         at: if hashes_agree { options.hash_at } else { HashAt::Client },
-        fold: if is_unique && !source.lacks_xor && !target.lacks_xor { Fold::Xor } else { Fold::Sum },
+        fold: if has_no_twins && !source.lacks_xor && !target.lacks_xor { Fold::Xor } else { Fold::Sum },
         // Mixed, since a seed of 1 would multiply by nothing.
         salt: RowHasher::hash([], options.seed) as u32 | 0x8000_0001,
     };
@@ -71,6 +72,7 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
             kind: kinds[at],
             transcode: s.charset != t.charset,
             is_verbatim: false,
+            tells_lookalikes: tells_lookalikes(s, t) && is_strict(&leniencies[at..=at]),
             is_derived: s.generated && t.generated,
             leniency: leniencies[at][side].clone(),
         };
@@ -100,7 +102,32 @@ pub fn plan(selection: &Selection, source: &Table, target: &Table, options: Plan
     })
 }
 
+/// Fails unless the plan can prove that a target which merges several source tables has the rows of each.
+///
+/// Each source table is compared by itself. If the target can hold a row twice, two tables that both have that row
+/// would each find the one copy that is left of the two, and pass.
+pub fn require_key_for_merge(plan: &Plan) -> Result<(), String> {
+    let target = &plan.target;
+    if !target.keyless && target.table.indexes.iter().any(|index| target.is_key_index(index)) {
+        return Ok(());
+    }
+    Err(format!(
+        "other source tables go to {} too, and no key is unique there, so one row could pass for a row of each. Add a \
+         unique key, or check each table in a run of its own, with a --where that selects only its rows",
+        target.table.name
+    ))
+}
+
+fn tells_lookalikes(source: &Column, target: &Column) -> bool {
+    (source.has_lookalikes || target.has_lookalikes) && source.lookalikes_told_as == target.lookalikes_told_as
+}
+
 fn common_kind(source: &Column, target: &Column) -> Result<Kind, String> {
+    for (bits, bytes) in [(source, target), (target, source)] {
+        if bits.bit_width().is_some() && bytes.kind == Some(Kind::Bytes) {
+            return Ok(Kind::Bytes);
+        }
+    }
     source.kind.zip(target.kind).and_then(|(a, b)| a.common(b)).ok_or_else(|| {
         format!(
             "column `{}` cannot be compared: it is {} on the source and {} on the target. Leave it out with --ignore-column",
@@ -157,6 +184,11 @@ fn refuse_wider_key(target: &Table, key: &[Pair]) -> Result<(), String> {
         key_names.join(", "),
         wider_names.join(", ")
     ))
+}
+
+/// Whether no two of the table's rows have the same values in these columns.
+fn is_key(table: &Table, columns: &[usize]) -> bool {
+    table.indexes.iter().any(|index| is_key_within(table, index, columns))
 }
 
 /// A unique index that allows NULL is not a key.

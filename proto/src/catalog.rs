@@ -303,9 +303,21 @@ pub struct Column {
     pub order: Option<String>,
     /// Equal on two servers only if their SQL hashes of the column agree.
     pub hashed_as: String,
+    /// Some of its values differ and yet print alike, as an ENUM's error value and its empty label do.
+    pub has_lookalikes: bool,
+    /// Equal for two columns only if both can tell such values apart, and in the same way. Empty if it cannot.
+    pub lookalikes_told_as: String,
 }
 
 impl Column {
+    /// Returns the number of bits, if the column is a string of bits that is read as an integer.
+    pub fn bit_width(&self) -> Option<usize> {
+        if self.kind != Some(Kind::Integer) {
+            return None;
+        }
+        self.declared.strip_prefix("bit(")?.strip_suffix(')')?.parse().ok()
+    }
+
     /// Whether every value of one column is a value of the other, NULL aside.
     pub fn has_type_of(&self, other: &Self) -> bool {
         self.declared == other.declared

@@ -2,6 +2,7 @@
 
 use crc_fast::CrcAlgorithm;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
 
 use crate::Value;
 
@@ -28,6 +29,12 @@ pub struct Hashing {
     pub fold: Fold,
     /// Odd, and random for each run. Multiplying by it keeps equal edits to two rows from cancelling.
     pub salt: u32,
+}
+
+impl Hashing {
+    /// This number is raised whenever a row's hash changes, on any engine. It is part of all that identifies a stored
+    /// checksum or verdict, so that one from another version is neither compared nor trusted.
+    pub const VERSION: u32 = 2;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,25 +77,40 @@ impl Checksum {
 }
 
 /// Hashes rows in the sidecar, with no allocation for each. Each value is tagged and sized, so none can slide into
-/// its neighbour. Stored fingerprints and `--part` depend on its results, so they never change.
+/// its neighbour.
 #[derive(Default)]
 pub struct RowHasher(Vec<u8>);
 
 impl RowHasher {
+    /// Hashes a name or a setting. Slots, locks and `--part` depend on the result, so it never changes. It is not for
+    /// a table's data, as it is a CRC: all values of one length that end in their own CRC-64 hash alike.
     pub fn hash<'a>(values: impl IntoIterator<Item = &'a Value>, salt: u32) -> u64 {
-        let mut hasher = Self::default();
-        values.into_iter().for_each(|value| hasher.value(value));
-        hasher.finish(salt)
-    }
-
-    /// The hash of what was added since the last call.
-    pub fn finish(&mut self, salt: u32) -> u64 {
-        let mut hash = crc_fast::checksum(CrcAlgorithm::Crc64Xz, &self.0) ^ u64::from(salt);
-        self.0.clear();
-        // A CRC is linear; the SplitMix64 finalizer is a bijection that is not.
+        let mut hash = crc_fast::checksum(CrcAlgorithm::Crc64Xz, &Self::of(values).0) ^ u64::from(salt);
+        // The SplitMix64 finalizer spreads the salt over all bits.
         hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         hash ^ (hash >> 31)
+    }
+
+    /// Hashes a row's values, as adding each and calling `finish` does.
+    pub fn row<'a>(values: impl IntoIterator<Item = &'a Value>, salt: u32) -> u64 {
+        Self::of(values).finish(salt)
+    }
+
+    fn of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut hasher = Self::default();
+        for value in values {
+            hasher.value(value);
+        }
+        hasher
+    }
+
+    /// Returns the hash of what was added since the last call. The salt is the seed of a hash that is not linear, so
+    /// two rows that collide in one run do not in the next.
+    pub fn finish(&mut self, salt: u32) -> u64 {
+        let hash = XxHash64::oneshot(salt.into(), &self.0);
+        self.0.clear();
+        hash
     }
 
     pub fn value(&mut self, value: &Value) {
@@ -144,7 +166,7 @@ mod tests {
     fn sum(rows: &[[i128; 2]], fold: Fold) -> Checksum {
         let mut sum = Checksum::default();
         for row in rows {
-            sum.add_row(RowHasher::hash(&row.map(Value::Int), 7), fold);
+            sum.add_row(RowHasher::row(&row.map(Value::Int), 7), fold);
         }
         sum
     }
@@ -158,7 +180,21 @@ mod tests {
     }
 
     #[test]
-    fn the_hash_is_the_one_that_stored_runs_used() {
+    fn values_that_carry_their_own_crc_differ() {
+        let mut hashes = std::collections::HashSet::new();
+        for (algorithm, width) in [(CrcAlgorithm::Crc32IsoHdlc, 4), (CrcAlgorithm::Crc64Xz, 8)] {
+            for number in 0..100_u64 {
+                let mut record = number.to_le_bytes().to_vec();
+                let crc = crc_fast::checksum(algorithm, &record);
+                record.extend_from_slice(&crc.to_le_bytes()[..width]);
+                hashes.insert(RowHasher::row([&Value::Bytes(record)], 7));
+            }
+        }
+        assert_eq!(hashes.len(), 200);
+    }
+
+    #[test]
+    fn the_hash_of_a_name_is_the_one_that_stored_runs_used() {
         assert_eq!(RowHasher::hash([&Value::Text("shop.orders".into())], 0), 0x5cd7_f325_94ae_c411);
     }
 
@@ -169,7 +205,7 @@ mod tests {
         {
             let mut hasher = RowHasher::default();
             hasher.number(text);
-            assert_eq!(hasher.finish(1), RowHasher::hash([&Value::number(text)], 1), "{text}");
+            assert_eq!(hasher.finish(1), RowHasher::row([&Value::number(text)], 1), "{text}");
         }
     }
 

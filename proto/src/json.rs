@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 
 /// Deeper documents compare as text.
 const MAX_DEPTH: usize = 128;
+/// In storage, this comes between a document's text and its masked text. No JSON has it.
+const MASK_SEPARATOR: char = '\0';
 
 /// Keeps the text as the server gave it, for reports and repairs, beside the form that is compared.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +19,7 @@ const MAX_DEPTH: usize = 128;
 pub struct Json {
     text: String,
     canonical: String,
+    masked: Option<String>,
 }
 
 impl Json {
@@ -27,7 +30,24 @@ impl Json {
             // No document starts with `!`, so text that is not JSON equals only itself.
             canonical = format!("!{text}");
         }
-        Self { text, canonical }
+        Self { text, canonical, masked: None }
+    }
+
+    /// Makes a document in which some members print as strings and are not, as a DATE does in MySQL. `masked` is its
+    /// text with `null` for each of those. It differs from a document that has strings in their places.
+    pub fn with_typed_members(text: String, masked: String) -> Self {
+        let mut json = Self::new(text);
+        let mask = Self::new(masked);
+        if mask != json {
+            json.canonical += &mask.canonical;
+            json.masked = Some(mask.text);
+        }
+        json
+    }
+
+    /// Returns the text with `null` for each typed member, if the document is known to have one.
+    pub fn masked(&self) -> Option<&str> {
+        self.masked.as_deref()
     }
 
     pub fn text(&self) -> &str {
@@ -40,7 +60,13 @@ impl Json {
 
     /// The document after `edit`, or `None` if its path leads nowhere.
     pub fn edited(&self, edit: &JsonEdit) -> Option<Self> {
-        edit.apply(&self.text, &edit.path).map(Self::new)
+        let text = edit.apply(&self.text, &edit.path)?;
+        if self.masked.is_none() && edit.masked_value.is_none() {
+            return Some(Self::new(text));
+        }
+        let value = edit.masked_value.as_ref().unwrap_or(&edit.value).clone();
+        let masked = JsonEdit { value, ..edit.clone() }.apply(self.masked().unwrap_or(&self.text), &edit.path)?;
+        Some(Self::with_typed_members(text, masked))
     }
 }
 
@@ -102,6 +128,8 @@ pub struct JsonEdit {
     pub path: Vec<String>,
     /// JSON text; empty for a removal.
     pub value: String,
+    /// It is to `value` what `Json::masked` is to a document's text.
+    pub masked_value: Option<String>,
 }
 
 impl JsonEdit {
@@ -136,13 +164,21 @@ impl JsonEdit {
 
 impl From<String> for Json {
     fn from(text: String) -> Self {
-        Self::new(text)
+        match text.split_once(MASK_SEPARATOR) {
+            Some((text, masked)) if serde_json::from_str::<&RawValue>(masked).is_ok() => {
+                Self::with_typed_members(text.to_owned(), masked.to_owned())
+            }
+            _ => Self::new(text),
+        }
     }
 }
 
 impl From<Json> for String {
     fn from(json: Json) -> Self {
-        json.text
+        match json.masked {
+            Some(masked) => format!("{}{MASK_SEPARATOR}{masked}", json.text),
+            None => json.text,
+        }
     }
 }
 
@@ -203,11 +239,33 @@ mod tests {
     }
 
     #[test]
+    fn typed_members_count_and_outlast_storage_and_edits() {
+        let typed = |text: &str, masked: &str| Json::with_typed_members(text.into(), masked.into());
+        let text = r#"["2021-03-04", "2021-03-04"]"#;
+        let first = typed(text, r#"[null, "2021-03-04"]"#);
+        let second = typed(text, r#"["2021-03-04", null]"#);
+        assert_ne!(first, json(text));
+        assert_ne!(first, second);
+        assert_eq!(Json::from(String::from(first.clone())), first);
+
+        let replacement = |at: &str, masked_value: Option<String>| JsonEdit {
+            kind: EditKind::Replace,
+            path: vec![at.into()],
+            value: r#""2021-03-04""#.into(),
+            masked_value,
+        };
+        assert_eq!(first.edited(&replacement("0", None)), Some(json(text)));
+        assert_eq!(first.edited(&replacement("1", None)), Some(first));
+        assert_eq!(json(text).edited(&replacement("1", Some("null".into()))), Some(second));
+    }
+
+    #[test]
     fn edits_follow_their_path() {
         let edit = |kind, path: &[&str], value: &str| JsonEdit {
             kind,
             path: path.iter().map(|step| step.to_string()).collect(),
             value: value.into(),
+            masked_value: None,
         };
         let doc = json(r#"{"a":[1,2],"b":0}"#);
         assert_eq!(doc.edited(&edit(EditKind::Replace, &["a", "1"], "9")), Some(json(r#"{"a":[1,9],"b":0}"#)));

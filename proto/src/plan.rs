@@ -23,6 +23,9 @@ pub struct Field {
     /// It is read with all that comparing ignores, such as a number's trailing zeros.
     #[serde(default)]
     pub is_verbatim: bool,
+    /// Values that print alike are told apart. See `Column::has_lookalikes`.
+    #[serde(default)]
+    pub tells_lookalikes: bool,
     /// Each side computes it from the row's other columns.
     #[serde(default)]
     pub is_derived: bool,
@@ -32,7 +35,15 @@ pub struct Field {
 
 impl Field {
     pub fn plain(column: usize, kind: Kind) -> Self {
-        Self { column, kind, transcode: false, is_verbatim: false, is_derived: false, leniency: Leniency::default() }
+        Self {
+            column,
+            kind,
+            transcode: false,
+            is_verbatim: false,
+            tells_lookalikes: false,
+            is_derived: false,
+            leniency: Leniency::default(),
+        }
     }
 
     /// A value that was read as kind `from`, as it is compared.
@@ -42,6 +53,11 @@ impl Field {
             // MySQL rounds a DOUBLE(M,D) to D places, and then may store a neighbour of the nearest double.
             Value::Float(Float(float)) if self.kind == Kind::Decimal => {
                 places().map_or(value, |places| Value::number(&format!("{float:.places$}")))
+            }
+            Value::Int(bits) if self.kind == Kind::Bytes => {
+                let bytes = bits.to_be_bytes();
+                let width = column.bit_width().map_or(bytes.len(), |width| width.div_ceil(8));
+                Value::Bytes(bytes[bytes.len().saturating_sub(width)..].to_vec())
             }
             value => value,
         };
@@ -140,11 +156,20 @@ impl View {
     pub fn reading_key(&self) -> String {
         let field = |field: &Field| {
             let Column { name, declared, collation, .. } = &self.table.columns[field.column];
-            serde_json::json!([name, declared, collation, field.kind, field.transcode, field.leniency])
+            serde_json::json!([
+                name,
+                declared,
+                collation,
+                field.kind,
+                field.transcode,
+                field.tells_lookalikes,
+                field.leniency
+            ])
         };
         let (table, fields) = (&self.table, self.fields.iter().map(field).collect::<Vec<_>>());
         let order = serde_json::json!([self.key_len, self.keyless, self.index, self.avoids_indexes]);
-        serde_json::json!([table.name, table.identity, fields, order, self.filter, self.hashing]).to_string()
+        let hashing = (Hashing::VERSION, self.hashing);
+        serde_json::json!([table.name, table.identity, fields, order, self.filter, hashing]).to_string()
     }
 
     pub fn key_names(&self) -> Vec<String> {
@@ -200,7 +225,8 @@ impl Plan {
         RowHasher::hash([&Value::Text(all.to_string())], 0)
     }
 
-    /// Equal for two plans if the chunks of one describe the other too: the same tables, columns and key.
+    /// Equal for two plans if the chunks of one describe the other too: the same tables, columns and key, and
+    /// the same version of the hash.
     pub fn fingerprint(&self) -> u64 {
         let side = |view: &View| {
             let table = &view.table;
@@ -208,7 +234,13 @@ impl Plan {
                 table.columns.iter().map(|column| (&column.name, &column.declared, &column.collation)).collect();
             serde_json::json!([table.name, table.identity, columns, view.key_names(), view.filter])
         };
-        let all = serde_json::json!([side(&self.source), side(&self.target), self.ordered, self.partitions]);
+        let all = serde_json::json!([
+            side(&self.source),
+            side(&self.target),
+            self.ordered,
+            self.partitions,
+            Hashing::VERSION
+        ]);
         RowHasher::hash([&Value::Text(all.to_string())], 0)
     }
 }

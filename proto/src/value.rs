@@ -162,7 +162,7 @@ impl Value {
                 Self::Null | Self::Int(_) | Self::Float(_) => 0,
                 Self::Decimal(text) | Self::Text(text) => text.len() + 16,
                 Self::Bytes(bytes) => bytes.len() + 16,
-                Self::Json(json) => 2 * json.text().len() + 96,
+                Self::Json(json) => 2 * (json.text().len() + json.masked().map_or(0, str::len)) + 96,
                 Self::TypedJson(json) => 2 * json.text.len() + 96,
                 Self::Digest(_) => size_of::<ValueDigest>() + 16,
             }
@@ -178,13 +178,26 @@ pub fn uuid_spellings(uuid: Uuid) -> [String; 4] {
 /// `{a,"b c"}` as `a,b c`, unless another array would give the same.
 fn joined(array: &str) -> Option<String> {
     let inner = array.strip_prefix('{')?.strip_suffix('}')?;
-    let label = |element: &str| {
-        let quoted = element.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        let label = quoted.or((element != "NULL").then_some(element))?;
-        let is_plain = !label.is_empty() && !label.contains(['"', '\\']) && (quoted.is_some() || !label.contains('{'));
-        is_plain.then(|| label.to_owned())
-    };
+    // No label of a SET has a comma. Each half of an element that has one lacks a quote, and is refused.
     Some(inner.split_terminator(',').map(label).collect::<Option<Vec<_>>>()?.join(","))
+}
+
+/// Reads one element of an array's text. It is `None` for a NULL, an empty string or a part of an inner array.
+fn label(element: &str) -> Option<String> {
+    let Some(quoted) = element.strip_prefix('"') else {
+        let is_plain = !element.is_empty() && element != "NULL" && !element.contains(['"', '\\', '{']);
+        return is_plain.then(|| element.to_owned());
+    };
+    let mut label = String::new();
+    let mut letters = quoted.chars();
+    loop {
+        match letters.next()? {
+            '\\' => label.push(letters.next()?),
+            '"' => break,
+            letter => label.push(letter),
+        }
+    }
+    (!label.is_empty() && letters.next().is_none()).then_some(label)
 }
 
 impl Display for Value {
@@ -196,6 +209,10 @@ impl Display for Value {
             Self::Float(Float(value)) => write!(f, "{value:e}"),
             Self::Decimal(text) | Self::Text(text) => f.write_str(text),
             Self::Bytes(bytes) => write!(f, "0x{}", hex::encode_upper(bytes)),
+            // The text alone may be the same as that of a document which differs.
+            Self::Json(json) if json.masked().is_some() => {
+                write!(f, "{} /* has a date, time or binary member */", json.text())
+            }
             Self::Json(json) => f.write_str(json.text()),
             Self::TypedJson(json) => f.write_str(&json.text),
             Self::Digest(digest) => write!(f, "<{} bytes, SHA-256 {}>", digest.length, hex::encode(digest.sha256)),
@@ -329,7 +346,8 @@ mod tests {
         assert_eq!(widened("0101", Kind::Bits, Kind::Decimal), "5");
         assert_eq!(widened(r#"{a,"b c"}"#, Kind::Labels, Kind::Text), "a,b c");
         assert_eq!(widened("{}", Kind::Labels, Kind::Text), "");
-        for array in [r#"{"a,b"}"#, "{NULL}", "{{a},{b}}", r#"{""}"#] {
+        assert_eq!(widened(r#"{"NULL","a\"b","{x}","c\\"}"#, Kind::Labels, Kind::Text), r#"NULL,a"b,{x},c\"#);
+        for array in [r#"{"a,b"}"#, r#"{"a\",\"b"}"#, "{NULL}", "{{a},{b}}", r#"{""}"#] {
             assert_eq!(widened(array, Kind::Labels, Kind::Text), array);
         }
     }

@@ -104,7 +104,9 @@ impl Earlier {
         let claim = store.claim(&id)?.context("the run's id is taken")?;
         let report = target.report();
         let (options, is_of_fleet) = (target.options.stored()?, target.settings.target_name.is_some());
-        let run = Run { id, is_of_fleet, report, options, target_replicates: true, job, ..Run::default() };
+        let hash_version = proto::Hashing::VERSION;
+        let run =
+            Run { id, is_of_fleet, report, options, target_replicates: true, job, hash_version, ..Run::default() };
         let mut start = Start { run, tables: BTreeMap::new(), servers: None, claim, baseline: None };
         let Some(failed) = self.failed.as_ref().filter(|_| target.lost.is_none()) else { return Ok(start) };
         // A further waiver can fail no table that has passed.
@@ -130,6 +132,9 @@ impl Earlier {
                 false => drop(start.tables.insert(name, state.failed_part())),
             }
         }
+        if !earlier.has_current_hash() {
+            start.run.passed.clear();
+        }
         Ok(start)
     }
 }
@@ -139,6 +144,10 @@ fn resume(target: &mut Target, mut run: Run, store: &Store) -> Result<Start> {
     let claim = store.claim(&run.id)?.with_context(|| format!("run {id} is still going in another process"))?;
     tracing::info!(target = target.settings.target_name, run = id, "resuming");
     (run.report.finished, run.report.reason, run.finished) = (None, None, false);
+    if !run.has_current_hash() {
+        run.passed.clear();
+        run.hash_version = proto::Hashing::VERSION;
+    }
     // A run that is redacted from any point on stays so.
     target.settings.redact |= run.report.redacted;
     if target.settings.redact {

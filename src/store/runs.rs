@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use check::repair::Footing;
 use check::{Anchor, Resumption};
-use proto::{ChunkResult, Plan, RowDiff, Span, TableName, Verdict, lock};
+use proto::{ChunkResult, Hashing, Plan, RowDiff, Span, TableName, Verdict, lock};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{from_str, to_string};
@@ -47,11 +47,21 @@ pub struct Run {
     pub repair_of: Option<String>,
     /// For `--only-failed`: the tables that need no second look.
     pub passed: BTreeSet<TableName>,
+    /// The `Hashing::VERSION` by which its tables have passed. It is 0 in a run of an earlier release.
+    #[serde(default)]
+    pub hash_version: u32,
     /// Equal for runs that check the same thing.
     #[serde(skip)]
     pub job: String,
     #[serde(skip)]
     pub finished: bool,
+}
+
+impl Run {
+    /// Whether a table that this run has passed needs no second look. An older hash may have missed a difference.
+    pub fn has_current_hash(&self) -> bool {
+        self.hash_version == Hashing::VERSION
+    }
 }
 
 /// Every differing row of a table, where the report had room for all.

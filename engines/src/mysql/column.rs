@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 
 use proto::{Column, Field, Float, Kind, RowHasher, Value, View};
 
+use super::json_lookalikes;
 use super::words::ident;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +91,25 @@ impl Base {
         }
     }
 
+    /// See `Column::has_lookalikes`.
+    pub fn has_lookalikes(&self) -> bool {
+        match self {
+            Self::Enum(labels) | Self::Set(labels) => labels.iter().any(String::is_empty),
+            other => *other == Self::Json,
+        }
+    }
+
+    /// See `Column::lookalikes_told_as`.
+    pub fn lookalikes_told_as(&self) -> String {
+        match self {
+            Self::Enum(_) => "the index 0".into(),
+            // A SET's number means the same only where its labels are the same.
+            Self::Set(labels) => format!("the bits of {labels:?}"),
+            Self::Json => "the types of members".into(),
+            _ => String::new(),
+        }
+    }
+
     /// See `Column::order`. `release` is the product and its major version.
     pub fn order(&self, collation: Option<&str>, release: &str) -> Option<String> {
         Some(match self {
@@ -158,6 +178,9 @@ pub fn from_lossless(mut bytes: Vec<u8>) -> Value {
     if bytes.first() == Some(&RAW_MARK) { Value::Bytes(bytes.split_off(1)) } else { Value::utf8(bytes) }
 }
 
+/// This follows a number that stands for an ENUM or a SET. No label ends in it, as the server trims them.
+pub const NUMBER_MARK: char = ' ';
+
 /// The server's error where `Codec::whole` meets a value that is too large.
 pub const TOO_LARGE: u16 = 1690;
 
@@ -189,8 +212,11 @@ impl Codec {
         // A column whose type does not parse has no kind, and so is in no view.
         let (base, field) = (Base::parse(&column.declared).unwrap_or(Base::Blob), view.fields[field].clone());
         let foreign = column.charset.as_deref().is_some_and(|charset| !converts_exactly(charset));
-        let is_plain =
-            !foreign && base.kind() == field.kind && base.kind() != Kind::Bytes && field.leniency.is_strict();
+        let is_plain = !foreign
+            && !field.tells_lookalikes
+            && base.kind() == field.kind
+            && base.kind() != Kind::Bytes
+            && field.leniency.is_strict();
         Self { name: ident(&column.name), base, column, field, foreign, is_plain }
     }
 
@@ -212,6 +238,50 @@ impl Codec {
             }
             _ => Value::Int(index as i128),
         }
+    }
+
+    /// It is JSON that is selected with the types of its members. A verbatim field has those read in a later query.
+    pub fn has_member_types(&self) -> bool {
+        self.base == Base::Json && self.field.tells_lookalikes && !self.field.is_verbatim
+    }
+
+    /// It is an ENUM or a SET of which some values are read as numbers, as their labels do not tell them from others.
+    pub fn has_numbers(&self) -> bool {
+        match self.base {
+            Base::Enum(_) => self.field.tells_lookalikes && !self.is_read_by_index(),
+            Base::Set(_) => self.field.tells_lookalikes || (self.field.is_verbatim && self.base.has_lookalikes()),
+            _ => false,
+        }
+    }
+
+    /// Whether the value that is stored as this number is one of those: an ENUM's error value, or a SET that has its
+    /// empty label.
+    pub fn is_read_as_number(&self, number: u64) -> bool {
+        self.has_numbers() && self.empty_label_bit().map_or(number == 0, |bit| number & bit != 0)
+    }
+
+    fn empty_label_bit(&self) -> Option<u64> {
+        let Base::Set(labels) = &self.base else { return None };
+        labels.iter().position(String::is_empty).map(|at| 1 << at)
+    }
+
+    /// Returns the SQL `labels`, but for a value that `is_read_as_number` its number and then `NUMBER_MARK`.
+    pub fn or_number(&self, labels: String) -> String {
+        if !self.has_numbers() {
+            return labels;
+        }
+        let number = format!("CAST({} AS UNSIGNED)", self.name);
+        let test = self.empty_label_bit().map_or_else(|| "= 0".to_owned(), |bit| format!("& {bit}"));
+        format!("IF({number} {test}, CONCAT({number}, '{NUMBER_MARK}'), {labels})")
+    }
+
+    /// Returns the number in a result of `or_number`, if it has one.
+    fn marked_number(&self, bytes: &[u8]) -> Option<u64> {
+        if !self.has_numbers() {
+            return None;
+        }
+        let number = str::from_utf8(bytes).ok()?.strip_suffix(NUMBER_MARK)?.parse().ok()?;
+        self.is_read_as_number(number).then_some(number)
     }
 
     /// Whether the column's character set may have two codes for one of these characters.
@@ -237,17 +307,19 @@ impl Codec {
             // A FLOAT prints with six digits; widened, it prints exactly.
             Base::Float => format!("{name}+0e0"),
             Base::Packed => format!("CAST({name} AS BINARY)"),
+            Base::Json if self.has_member_types() => json_lookalikes::select(name, &self.utf8()),
             Base::Json | Base::Uuid | Base::Inet4 | Base::Inet6 => format!("CAST({name} AS CHAR)"),
             _ if self.is_raw() => format!("CAST({name} AS BINARY)"),
-            _ if self.foreign => lossless(name),
-            _ => name.clone(),
+            _ if self.foreign => self.or_number(lossless(name)),
+            _ => self.or_number(name.clone()),
         }
     }
 
     /// SQL for the column as UTF-8 or binary bytes.
     pub fn utf8(&self) -> String {
         match self.column.charset.as_deref() {
-            Some("latin1") => format!("CONVERT({} USING utf8mb4)", self.name),
+            Some("latin1") => self.or_number(format!("CONVERT({} USING utf8mb4)", self.name)),
+            _ if self.base == Base::Json => format!("CAST({} AS CHAR)", self.name),
             _ => self.select(),
         }
     }
@@ -267,7 +339,7 @@ impl Codec {
             // Printing is slow, so only a document that may be too large is printed twice.
             Base::Json => format!(
                 "IF(/*!50722 JSON_STORAGE_SIZE({name}) * 8 >= @@max_allowed_packet AND */ LENGTH({name}) = 0, \
-                 CAST({error} AS CHAR), {converted})"
+                 CAST({error} AS CHAR), COALESCE({converted}, CAST({error} AS CHAR)))"
             ),
             _ if matches!(self.base.kind(), Kind::Text | Kind::Bytes) => format!("COALESCE({converted}, {error})"),
             _ => converted,
@@ -298,6 +370,9 @@ impl Codec {
     /// The canonical value of what `select` returned.
     pub fn read(&self, cell: mysql_async::Value) -> Value {
         let mysql_async::Value::Bytes(bytes) = cell else { return Value::Null };
+        if let Some(number) = self.marked_number(&bytes) {
+            return Value::Int(number.into());
+        }
         let text = || String::from_utf8_lossy(&bytes);
         let value = match self.base.kind() {
             Kind::Integer => text().parse().map_or_else(|_| Value::number(&text()), Value::Int),
@@ -310,6 +385,9 @@ impl Codec {
             Kind::Date | Kind::DateTime | Kind::Time => Value::temporal(text().into_owned()),
             Kind::Bytes => Value::Bytes(bytes),
             // MySQL 5.7 leaves the line breaks in base64 unescaped.
+            Kind::Json if self.has_member_types() => {
+                Value::Json(Box::new(json_lookalikes::read(&text().replace('\n', "\\n"))))
+            }
             Kind::Json => Value::json(text().replace('\n', "\\n")),
             Kind::Text if self.is_raw() => return Value::Bytes(bytes),
             Kind::Text if self.foreign => from_lossless(bytes),

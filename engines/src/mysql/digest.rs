@@ -4,13 +4,23 @@
 //! Each column becomes a number under 2^33 and is multiplied by a factor of its own, so no value can pass for its
 //! neighbour's. The products are XORed, and a last step that is not linear keeps two rows' edits from cancelling.
 //! All factors and moduli come from the run's salt. No step can overflow, which the server would refuse.
+//!
+//! A string never goes into `CRC32` as it is. A CRC is linear, so all records of one length that end in their own CRC
+//! have the same one, whatever salt is applied afterwards. A short string is first spelled in hex, which is not linear
+//! and costs little. A long one is first hashed with SHA-256.
 
 use std::sync::Arc;
 
 use proto::{Cell, Float, Fold, HashAt, Kind, RowHasher, Value, View};
+use sha2::{Digest, Sha256};
 
-use super::column::{Base, Codec};
+use super::column::{Base, Codec, NUMBER_MARK};
+use super::json_lookalikes;
 use crate::ImageHasher;
+use crate::sql::fit;
+
+/// Up to this many bytes, a string's hex costs less than its SHA-256.
+const MAX_HEX_BYTES: usize = 1024;
 
 /// See `Column::hashed_as`. `release` is the product and its major version.
 pub fn hashed_as(base: &Base, release: &str) -> String {
@@ -43,8 +53,9 @@ impl Salt {
     }
 
     /// Negating a product flips the bits above its lowest one, so two changes of sign would cancel without this.
+    /// The first column needs none, as long as all others have one.
     fn offset(self, codec: &Codec, at: i128) -> Option<u64> {
-        (codec.base.kind() == Kind::Integer).then(|| self.random(-3 - at, 31))
+        (at > 0 && codec.base.kind() == Kind::Integer).then(|| self.random(-3 - at, 31))
     }
 
     fn factor(self, at: i128) -> u64 {
@@ -77,7 +88,7 @@ pub fn of_images(view: &View) -> ImageHasher {
         let values = cells.iter().map(|cell| if let Cell::Value(value) = cell { Some(value) } else { None });
         let values: Vec<&Value> = values.collect::<Option<_>>().filter(|_| cells.len() == terms.len())?;
         if hashing.at == HashAt::Client {
-            return Some(RowHasher::hash(values, hashing.salt));
+            return Some(RowHasher::row(values, hashing.salt));
         }
         let mut mixed = 0;
         for ((offset, factor, codec), value) in terms.iter().zip(values) {
@@ -100,6 +111,13 @@ fn number_of(codec: &Codec, value: &Value, modulus: i128) -> Option<i128> {
     };
     let is_latin1 = codec.column.charset.as_deref() == Some("latin1") && !codec.field.transcode;
     let of = |bytes: &[u8]| Some(crc32(bytes).into());
+    let of_string = |bytes: &[u8]| {
+        if is_converted(codec) || bytes.len() > MAX_HEX_BYTES {
+            of(hex::encode(Sha256::digest(bytes)).as_bytes())
+        } else {
+            of(hex::encode_upper(bytes).as_bytes())
+        }
+    };
     match (&codec.base, value) {
         (_, Value::Null) => Some(modulus),
         (Base::Int { .. } | Base::Bit | Base::Year, Value::Int(int)) => Some(int % modulus),
@@ -113,11 +131,16 @@ fn number_of(codec: &Codec, value: &Value, modulus: i128) -> Option<i128> {
             of(float.to_string().as_bytes())
         }
         (Base::Float, Value::Float(Float(float))) => of(format!("{float:e}").as_bytes()),
+        (_, Value::Int(number)) if codec.has_numbers() => of_string(format!("{number}{NUMBER_MARK}").as_bytes()),
         (_, Value::Text(text)) if codec.foreign && !codec.field.transcode && !text.is_ascii() => None,
-        (_, Value::Text(text)) if is_latin1 => of(&encoding_rs::WINDOWS_1252.encode(text).0),
-        (_, Value::Text(text)) => of(text.as_bytes()),
-        (_, Value::Bytes(bytes)) => of(bytes),
-        (_, Value::Json(json)) => of(json.text().as_bytes()),
+        (_, Value::Text(text)) if is_latin1 => of_string(&encoding_rs::WINDOWS_1252.encode(text).0),
+        (_, Value::Text(text)) => of_string(text.as_bytes()),
+        (_, Value::Bytes(bytes)) => of_string(bytes),
+        (_, Value::Json(json)) if !codec.has_member_types() => of_string(json.text().as_bytes()),
+        // Otherwise the server also hashes paths, which it spells in a way of its own.
+        (_, Value::Json(json)) if json_lookalikes::members(json.text()).is_empty() => {
+            of_string(format!("{}{}", json.text(), json_lookalikes::SEPARATOR).as_bytes())
+        }
         _ => None,
     }
 }
@@ -146,16 +169,43 @@ fn number(codec: &Codec, modulus: u64) -> String {
         Base::Int { unsigned } => (codec.name.clone(), unsigned),
         Base::Bit | Base::Year => (format!("{value} % {modulus}"), true),
         Base::Date | Base::DateTime { digits: 0 } => (format!("({value} + 0) % {modulus}"), false),
-        _ if codec.field.transcode => (format!("CRC32({})", codec.whole(codec.utf8())), true),
-        _ if codec.foreign => (format!("CRC32({})", codec.name), true),
-        _ => (format!("CRC32({value})"), true),
+        // The server prints these, so they can carry no CRC.
+        Base::Decimal { .. } | Base::Float | Base::DateTime { .. } | Base::Time { .. } => {
+            (format!("CRC32({value})"), true)
+        }
+        _ if codec.field.transcode => (string_hash(codec, &codec.whole(codec.utf8())), true),
+        _ if codec.foreign => (string_hash(codec, &codec.or_number(codec.name.clone())), true),
+        _ => (string_hash(codec, &value), true),
     };
     match (codec.column.nullable, is_unsigned) {
         (false, _) => number,
         // Of one signed and one unsigned integer the server would make a DECIMAL, which is slow.
-        (true, true) => format!("IFNULL({number}, CAST({modulus} AS UNSIGNED))"),
+        (true, true) => format!("COALESCE({number}, CAST({modulus} AS UNSIGNED))"),
         (true, false) => format!("IFNULL({number}, {modulus})"),
     }
+}
+
+/// The result depends on the string's length and not on the column's, as a VARCHAR may be compared with a TEXT.
+fn string_hash(codec: &Codec, string: &str) -> String {
+    if is_converted(codec) {
+        format!("CRC32(SHA2({string}, 256))")
+    } else if is_always_short(codec) {
+        format!("CRC32(HEX({string}))")
+    } else {
+        format!("CRC32(IF(LENGTH({string}) > {MAX_HEX_BYTES}, SHA2({string}, 256), HEX({string})))")
+    }
+}
+
+/// Whether the server would have to convert the value a second time to tell its length. Both sides agree on this.
+fn is_converted(codec: &Codec) -> bool {
+    codec.field.transcode || codec.base == Base::Json
+}
+
+fn is_always_short(codec: &Codec) -> bool {
+    let declared = &codec.column.declared;
+    let has_length = ["char(", "varchar(", "binary(", "varbinary("].iter().any(|name| declared.starts_with(name));
+    // A character takes four bytes at most.
+    has_length && fit::arguments(declared).first().is_some_and(|length| 4 * length <= MAX_HEX_BYTES as i64)
 }
 
 /// A chain of a thousand would overflow the server's stack.

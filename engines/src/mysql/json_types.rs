@@ -12,14 +12,14 @@ use super::words;
 /// The server refuses a document that is deeper.
 const MAX_DEPTH: usize = 100;
 /// The server prints a binary string as this, the number of its type, a colon, and its bytes in base64.
-const BINARY_PREFIX: &str = "base64:type";
+pub const BINARY_PREFIX: &str = "base64:type";
 
 /// A number or a string in a document.
 #[derive(Debug, PartialEq)]
 pub struct Member<'a> {
     pub path: String,
     /// As the document's text has it.
-    token: &'a str,
+    pub token: &'a str,
 }
 
 /// Whether the document may have a binary string. `literal` gives each the one binary type that a function returns,

@@ -18,6 +18,7 @@ mod gtid;
 mod inflow;
 mod inventory;
 mod json_literal;
+mod json_lookalikes;
 mod json_types;
 mod large;
 mod lead;

@@ -68,8 +68,11 @@ fn compare(key: &Codec, operator: &str, value: &Value) -> String {
 
 pub fn among(view: &View, keys: &[Key]) -> String {
     let codecs = Codec::keys(view);
-    // A target may allow NULL in what is a key on the source, and IN never finds one.
-    if let ([codec], false) = (&codecs[..], keys.iter().any(|key| key.0.contains(&Value::Null))) {
+    // A target may allow NULL in what is a key on the source, and IN never finds one. Nor does it find a document.
+    if let [codec] = &codecs[..]
+        && codec.base != Base::Json
+        && !keys.iter().any(|key| key.0.contains(&Value::Null))
+    {
         let values = keys.iter().flat_map(|key| &key.0).map(|value| spellings(codec, value));
         return format!("{} IN ({})", codec.name, list(values));
     }

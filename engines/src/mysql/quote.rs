@@ -27,6 +27,10 @@ pub fn stored(codec: &Codec, value: &Value) -> String {
         Value::Json(json) => text(json.text()),
         // `Storage::can_hold` refuses a document that has no literal, and the server refuses this.
         Value::TypedJson(json) => json.literal.clone().unwrap_or_else(|| "<no literal>".into()),
+        // An index on a BIT column is searched by number.
+        Value::Bytes(raw) if codec.base == Base::Bit && raw.len() <= size_of::<u64>() => {
+            raw.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)).to_string()
+        }
         Value::Bytes(raw) => match &codec.column.charset {
             Some(_) if codec.field.kind == Kind::Bytes => format!("_utf8mb4 {}", bytes(raw)),
             Some(charset) => format!("_{charset} {}", bytes(raw)),

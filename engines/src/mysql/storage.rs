@@ -37,6 +37,9 @@ impl Storage for MySqlStorage {
             Value::TypedJson(json) => json.literal.is_some(),
             // It was read from such a column.
             _ if codec.field.is_verbatim => true,
+            Value::Int(_) if codec.has_numbers() => true,
+            // Without an empty label, an ENUM would store its error value.
+            Value::Text(label) if label.is_empty() && codec.has_numbers() => codec.base.has_lookalikes(),
             Value::Digest(digest) => max_bytes(&codec.column).is_some_and(|max_bytes| digest.length <= max_bytes),
             native => holds(codec, native) && !self.may_lose_characters(codec, native),
         }
@@ -76,7 +79,13 @@ fn holds(codec: &Codec, value: &Value) -> bool {
             let least = if *unsigned { 0 } else { -(1 << (bits - 1)) };
             fit::is_integer_in(value, least, least + (1 << bits) - 1)
         }
-        Base::Bit => fit::is_integer_in(value, 0, (1 << arguments.first().copied().unwrap_or(1)) - 1),
+        Base::Bit => {
+            let width = codec.column.bit_width().unwrap_or(1);
+            match value {
+                Value::Bytes(bytes) => bytes.len() == width.div_ceil(8) && bytes[0] >> ((width - 1) % 8) <= 1,
+                number => fit::is_integer_in(number, 0, (1 << width) - 1),
+            }
+        }
         Base::Year => fit::is_integer_in(value, 1901, 2155) || fit::is_integer_in(value, 0, 0),
         Base::Decimal { scale } => {
             let precision = arguments.first().copied().unwrap_or(10);
@@ -98,7 +107,10 @@ fn holds(codec: &Codec, value: &Value) -> bool {
             let max_bytes = max_bytes(&codec.column).or(arguments.first().map(|length| length.unsigned_abs()));
             codec.field.kind == Kind::Uuid || max_bytes.is_none_or(|max_bytes| byte_length(value) <= max_bytes)
         }
-        Base::Json => serde_json::from_str::<&serde_json::value::RawValue>(&value.to_string()).is_ok(),
+        Base::Json => {
+            let text = if let Value::Json(json) = value { json.text().to_owned() } else { value.to_string() };
+            serde_json::from_str::<&serde_json::value::RawValue>(&text).is_ok()
+        }
         Base::Packed | Base::Uuid | Base::Inet4 | Base::Inet6 => true,
     }
 }

@@ -63,7 +63,10 @@ impl Rig {
         let name = TableName::new("d", table);
         let request = CatalogRequest { wants_database: &|_| true, only: Some(&name), structure: false };
         let table = self.link.source.catalog(request).await.unwrap().tables.remove(0);
-        let field = |column: usize| Field::plain(column, table.columns[column].kind.unwrap());
+        let field = |column: usize| Field {
+            tells_lookalikes: table.columns[column].has_lookalikes,
+            ..Field::plain(column, table.columns[column].kind.unwrap())
+        };
         let fields = (0..table.columns.len()).map(field).collect();
         let hashing = Hashing { at: HashAt::Client, fold: Fold::Xor, salt: 1 };
         let view = Arc::new(View {

@@ -80,10 +80,11 @@ fn temporal_cases(most_digits: u8) -> Vec<Case> {
 }
 
 fn cases(flavor: Flavor) -> Vec<Case> {
-    const STRINGS: &str = "''|' '|'a  '|x'00'|x'610000'|REPEAT('ab', 200)";
+    const STRINGS: &str = "''|' '|'a  '|x'00'|x'610000'|REPEAT('ab', 200)|REPEAT('ab', 512)|REPEAT('a', 1025)";
     const DOCUMENTS: &str = "'null'|'{}'|'[]'|'\"\"'|'[-32768,32768,-2147483649,18446744073709551615,-0.0,1e300]'|\
         JSON_ARRAY(REPEAT('x', 70000), 70000, -1, JSON_OBJECT('a', 4000000000))|'[1125899906842624.25, 5e-324]'|\
-        JSON_ARRAY(CAST(1 AS UNSIGNED), CAST(70000 AS UNSIGNED), 0.0, -0.50)";
+        JSON_ARRAY(CAST(1 AS UNSIGNED), CAST(70000 AS UNSIGNED), 0.0, -0.50)|\
+        JSON_OBJECT('', '2021-03-04', 'a \"b', JSON_ARRAY('01:02:03.000000', DATE'2021-03-04'), 'é', 'base64:type15:')";
     const OPAQUE: &str = "JSON_ARRAY(x'00ff', b'101')|JSON_ARRAY(CAST('a' AS BINARY))|JSON_ARRAY(REPEAT(x'ab', 57))|\
         JSON_ARRAY(REPEAT(x'ab', 58), 'a')|JSON_OBJECT('b', REPEAT(x'ab', 114), 'a', 1.50)|JSON_ARRAY(x'')";
     let mut cases = temporal_cases(6);
@@ -105,6 +106,7 @@ fn cases(flavor: Flavor) -> Vec<Case> {
     add("BINARY(1)|BINARY(16)|BINARY(255)|VARBINARY(255)|VARBINARY(256)|TINYBLOB|BLOB|LONGBLOB", STRINGS, bytes);
     let small = |rng: &mut StdRng| rng.random_range(0..16).to_string();
     add("ENUM('a','b''c','d\\\\e','é,中')|ENUM('中','a') CHARSET gbk|SET('a','b''c','é','d')", "0|1|'zz'", small);
+    add("ENUM('a','')|ENUM('é','') CHARSET latin1|SET('a','','é','d')", "0|1|2|3|'zz'", small);
     let members: Vec<_> = (0..300).map(|n| format!("'m{n}'")).collect();
     add(&format!("ENUM({})|SET({})", members.join(","), members[..64].join(",")), "300|18446744073709551615", integer);
     add("GEOMETRY", "ST_GeomFromText('LINESTRING(0 0,1 1)')", |rng| format!("POINT({}, 1)", float(rng)));

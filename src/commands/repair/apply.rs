@@ -58,6 +58,7 @@ pub async fn run(options: Options, store: Store, run: Run) -> Result<u8> {
             footing: Some(Footing::of(&session.link)),
             repair_of: Some(run.id.clone()),
             passed: run.passed.iter().cloned().chain(passed.into_keys()).collect(),
+            hash_version: run.hash_version,
             job: job_key(&options.settings(&run.report.run)?)?,
             ..Run::default()
         };

@@ -98,8 +98,26 @@ async fn format_1_still_opens() {
     // The run's own --rechecks 0 does not vouch for a later write.
     assert!(!rowproof.run(&["repair"]).await.exits(3).stdout.contains("UPDATE"));
     assert!(rowproof.run(&["repair", "--rechecks=0"]).await.exits(0).stdout.contains("SET `note` = 'secret one'"));
+    // Its chunks were passed by an older hash, so they describe no plan of today, not even the run's own.
+    let row = "SELECT fingerprint, findings ->> '$.plan' FROM tables WHERE tbl = 'people'";
+    let (fingerprint, plan): (String, String) = store.query_row(row, [], |row| row.try_into()).unwrap();
+    let plan: proto::Plan = serde_json::from_str(&plan).unwrap();
+    assert_ne!(format!("{:016x}", plan.fingerprint()), fingerprint);
     store.execute_batch("PRAGMA user_version = 99").unwrap();
     rowproof.run(&["runs"]).await.refuses(&["format 99", "newer rowproof"]);
+}
+
+#[tokio::test]
+async fn only_failed_reads_what_an_older_hash_has_passed() {
+    let (pair, _) = damaged().await;
+    let rowproof = Rowproof::new(&pair);
+    rowproof.check(&STATIC).await.exits(1);
+    let only_failed = [&STATIC[..], &["--only-failed=latest"]].concat();
+    assert!(!rowproof.check(&only_failed).await.exits(1).stdout.contains("c.good"));
+
+    let store = rusqlite::Connection::open(rowproof.state_dir().join("runs.sqlite")).unwrap();
+    store.execute_batch("UPDATE runs SET run = json_remove(run, '$.hash_version')").unwrap();
+    assert_eq!(rowproof.check(&only_failed).await.exits(1).table("c.good")["verdict"], "consistent");
 }
 
 /// Later releases may add fields.

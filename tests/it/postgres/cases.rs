@@ -45,6 +45,15 @@ impl Side for AsOpenGauss<'_> {
 }
 
 #[tokio::test]
+async fn sets_and_bits_as_postgres_spells_them() {
+    let (mysql, postgres) = tokio::join!(Server::start(Flavor::MySql84, &[]), Postgres::start(Version::V18, &[]));
+    let mut cases = cases::parse(&[include_str!("../../cases/cross-spellings.toml")]);
+    cases::run_all(&mysql, &postgres, &cases, &[]).await;
+    cases.retain(|case| case.name == "bits-against-bytes");
+    cases::run_all(&postgres, &mysql, &cases.into_iter().map(Case::swapped).collect::<Vec<_>>(), &[]).await;
+}
+
+#[tokio::test]
 async fn mysql_to_postgres_and_opengauss() {
     let (source, target) = tokio::join!(Server::start(Flavor::MySql84, &[]), Postgres::start(Version::V18, &[]));
     cases::run_all(&source, &target, &cases::parse(&[CROSS, OPTIONS]), &[]).await;

@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use testkit::{Flavor, Pair, Server};
 
-use super::cases::{self, Globals, Side};
+use super::cases::{self, Case, Globals, Side};
 use super::damage::{self, Damaged, Generator};
 use super::random_table::{Kind, random_table};
 use crate::support::Rowproof;
@@ -43,11 +43,16 @@ impl Side for Server {
 }
 
 async fn run_cases(flavor: Flavor, methods: &[&[&str]]) {
-    let pair = Pair::unrelated(flavor).await;
-    let mut cases = cases::parse(&[include_str!("../../cases/faults.toml"), include_str!("../../cases/types.toml")]);
+    let cases = cases::parse(&[include_str!("../../cases/faults.toml"), include_str!("../../cases/types.toml")]);
     assert!(cases.len() > 50);
+    run_some_cases(flavor, cases, methods).await;
+}
+
+async fn run_some_cases(flavor: Flavor, mut cases: Vec<Case>, methods: &[&[&str]]) {
+    let pair = Pair::unrelated(flavor).await;
     cases.retain(|case| match case.needs.as_deref() {
         Some("mariadb") => flavor.is_mariadb(),
+        Some("mysql") => !flavor.is_mariadb(),
         Some(_) => flavor.is_mysql8(),
         None => true,
     });
@@ -83,6 +88,14 @@ async fn cases_on_mysql_5_7() {
 #[tokio::test]
 async fn cases_on_mysql_9_6() {
     run_cases(Flavor::MySql96, &[INDEPENDENT]).await;
+}
+
+#[tokio::test]
+async fn values_that_hash_or_print_alike_differ() {
+    let cases = || cases::parse(&[include_str!("../../cases/lookalikes.toml")]);
+    run_some_cases(Flavor::MySql96, cases(), &[BUILTIN, IN_THE_CLIENT]).await;
+    run_some_cases(Flavor::MySql57, cases(), &[INDEPENDENT]).await;
+    run_some_cases(Flavor::MariaDb, cases(), &[INDEPENDENT]).await;
 }
 
 const TYPES: &[Kind] = &[

@@ -189,7 +189,7 @@ impl History {
 }
 
 fn hash(values: &[Value]) -> u64 {
-    RowHasher::hash(values, 0)
+    RowHasher::row(values, 0)
 }
 
 /// The hash of the row in `image`, if the log gives all of it. A cell that is kept may be in the `other` image.
@@ -201,7 +201,7 @@ fn version(image: &[Cell], other: &[Cell]) -> Option<u64> {
             _ => return None,
         }
     }
-    (!values.is_empty()).then(|| RowHasher::hash(values, 0))
+    (!values.is_empty()).then(|| RowHasher::row(values, 0))
 }
 
 #[cfg(test)]

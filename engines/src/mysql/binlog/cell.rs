@@ -92,7 +92,8 @@ pub fn decode(codec: &Codec, storage: Storage, bytes: &[u8]) -> Option<Cell> {
         (Storage::OldTime, _) => Value::Text(temporal::old_time(bytes)),
         (Storage::OldDateTime, _) => Value::Text(temporal::old_datetime(bytes)),
         (Storage::OldTimestamp, _) => Value::Text(temporal::old_timestamp(bytes)?),
-        (Storage::Json { .. }, _) => Value::json(jsonb::text(bytes)?),
+        (Storage::Json { .. }, _) => Value::Json(Box::new(jsonb::document(bytes, codec.field.tells_lookalikes)?)),
+        (_, Base::Enum(_) | Base::Set(_)) if codec.is_read_as_number(le(bytes)) => Value::Int(le(bytes).into()),
         (_, Base::Enum(labels)) => {
             let label = match (le(bytes) as usize).checked_sub(1) {
                 Some(index) => labels.get(index)?.as_str(),

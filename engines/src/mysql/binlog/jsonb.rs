@@ -4,27 +4,46 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use proto::{EditKind, JsonEdit};
+use proto::{EditKind, Json, JsonEdit};
 
 use super::cursor::{Cursor, signed};
 use super::{decimal, temporal};
+use crate::mysql::json_lookalikes::path;
 
 /// MySQL allows 100 levels.
 const MAX_DEPTH: usize = 128;
 /// The bytes in one line of the server's base64.
 const BASE64_LINE: usize = 57;
 
-/// The document as the server prints it, but for the notation of doubles.
-pub fn text(bytes: &[u8]) -> Option<String> {
+/// Reads a document. With `tells_types`, its dates, times and binary values differ from the strings that they print as.
+pub fn document(bytes: &[u8], tells_types: bool) -> Option<Json> {
+    Some(match texts(bytes, tells_types)? {
+        (text, Some(masked)) => Json::with_typed_members(text, masked),
+        (text, None) => Json::new(text),
+    })
+}
+
+/// Returns the document as the server prints it, but for the notation of doubles, and then its `Json::masked` text.
+fn texts(bytes: &[u8], tells_types: bool) -> Option<(String, Option<String>)> {
     // A NOT NULL column that was given no value is empty.
-    let Some((&tag, data)) = bytes.split_first() else { return Some("null".into()) };
-    let mut printer = Printer { out: String::new(), limit: 8 * bytes.len() + 256 };
+    let Some((&tag, data)) = bytes.split_first() else { return Some(("null".into(), None)) };
+    let mut printer =
+        Printer { out: String::new(), masks: false, has_typed_member: false, limit: 8 * bytes.len() + 256 };
     printer.value(tag, Cursor(data), MAX_DEPTH)?;
-    Some(printer.out)
+    let text = std::mem::take(&mut printer.out);
+    if !(tells_types && printer.has_typed_member) {
+        return Some((text, None));
+    }
+    printer.masks = true;
+    printer.value(tag, Cursor(data), MAX_DEPTH)?;
+    Some((text, Some(printer.out)))
 }
 
 struct Printer {
     out: String,
+    /// It prints `null` for each date, time and binary value.
+    masks: bool,
+    has_typed_member: bool,
     /// Offsets that lead to one value again and again would otherwise make the text endless.
     limit: usize,
 }
@@ -85,7 +104,8 @@ impl Printer {
                 format!("base64:type{sql_type}:{}", lines.join("\n"))
             }
         };
-        self.string(text.as_bytes())
+        self.has_typed_member = true;
+        if self.masks { self.put("null") } else { self.string(text.as_bytes()) }
     }
 
     fn string(&mut self, bytes: &[u8]) -> Option<()> {
@@ -111,38 +131,19 @@ fn counted<'a>(data: &mut Cursor<'a>) -> Option<&'a [u8]> {
 }
 
 /// The steps of a partial update; `None` also for a path that counts from an array's end.
-pub fn edits(bytes: &[u8]) -> Option<Vec<JsonEdit>> {
+pub fn edits(bytes: &[u8], tells_types: bool) -> Option<Vec<JsonEdit>> {
     let mut cursor = Cursor(bytes);
     let mut edits = Vec::new();
     while !cursor.is_empty() {
         let kind = *[EditKind::Replace, EditKind::Insert, EditKind::Remove].get(usize::from(cursor.byte()?))?;
         let path = path(str::from_utf8(cursor.packed_bytes()?).ok()?)?;
-        let value = if kind == EditKind::Remove { String::new() } else { text(cursor.packed_bytes()?)? };
-        edits.push(JsonEdit { kind, path, value });
+        let (value, masked_value) = match kind {
+            EditKind::Remove => (String::new(), None),
+            _ => texts(cursor.packed_bytes()?, tells_types)?,
+        };
+        edits.push(JsonEdit { kind, path, value, masked_value });
     }
     Some(edits)
-}
-
-/// Reads `$.a[1]."b c"`.
-fn path(text: &str) -> Option<Vec<String>> {
-    let mut rest = text.strip_prefix('$')?;
-    let mut steps = Vec::new();
-    while !rest.is_empty() {
-        let (step, after) = if let Some(index) = rest.strip_prefix('[') {
-            let (index, after) = index.split_once(']')?;
-            (index.parse::<u32>().ok()?.to_string(), after)
-        } else if rest.starts_with(".\"") {
-            let mut strings = serde_json::Deserializer::from_str(&rest[1..]).into_iter::<String>();
-            (strings.next()?.ok()?, rest.get(1 + strings.byte_offset()..)?)
-        } else {
-            let member = rest.strip_prefix('.')?;
-            let (name, after) = member.split_at(member.find(['.', '[']).unwrap_or(member.len()));
-            (name.to_owned(), after)
-        };
-        steps.push(step);
-        rest = after;
-    }
-    Some(steps)
 }
 
 #[cfg(test)]
@@ -150,14 +151,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_are_split_into_steps() {
-        assert_eq!(path(r#"$.a[12]."b.\"c".é"#).unwrap(), ["a", "12", "b.\"c", "é"]);
-        assert_eq!(path("$[last]"), None);
-    }
-
-    #[test]
     fn offsets_that_loop_or_repeat_end() {
-        assert_eq!(text(&[2, 1, 0, 7, 0, 2, 0, 0]), None);
+        assert_eq!(document(&[2, 1, 0, 7, 0, 2, 0, 0], false), None);
         // Each array holds the next one twice.
         let mut nested = vec![0, 0, 4, 0];
         for _ in 0..100 {
@@ -165,6 +160,6 @@ mod tests {
             nested.splice(..0, [2, 0, low, high, 2, 10, 0, 2, 10, 0]);
         }
         nested.insert(0, 2);
-        assert_eq!(text(&nested), None);
+        assert_eq!(document(&nested, false), None);
     }
 }

@@ -105,6 +105,7 @@ impl Layout {
         let storage = *self.columns.get(*column)?;
         // The server may work a generated column out anew without logging it. One in a stored key it must log.
         let untrusted = codec.column.generated && (codec.column.unstored || field >= self.key_len);
+        let tells_types = codec.field.tells_lookalikes;
         Some(match (*image.get(*column)?, before.get(*column)) {
             (Slot::Null, _) => Cell::Value(Value::Null),
             (Slot::Stored(bytes), _) => return cell::decode(codec, storage, bytes),
@@ -112,14 +113,18 @@ impl Layout {
             (Slot::Absent, _) if untrusted => Cell::Unknown,
             (Slot::Absent, Some(Slot::Absent)) => Cell::Kept,
             (Slot::Absent, _) => self.cell(field, &[], before)?,
-            (Slot::JsonDiff(diff), Some(Slot::Absent)) => jsonb::edits(diff).map_or(Cell::Unknown, Cell::Patched),
-            (Slot::JsonDiff(diff), _) => patched(self.cell(field, &[], before)?, diff).unwrap_or(Cell::Unknown),
+            (Slot::JsonDiff(diff), Some(Slot::Absent)) => {
+                jsonb::edits(diff, tells_types).map_or(Cell::Unknown, Cell::Patched)
+            }
+            (Slot::JsonDiff(diff), _) => {
+                patched(self.cell(field, &[], before)?, diff, tells_types).unwrap_or(Cell::Unknown)
+            }
         })
     }
 }
 
-fn patched(before: Cell, diff: &[u8]) -> Option<Cell> {
+fn patched(before: Cell, diff: &[u8], tells_types: bool) -> Option<Cell> {
     let Cell::Value(Value::Json(json)) = before else { return None };
-    let json = jsonb::edits(diff)?.iter().try_fold(*json, |json, edit| json.edited(edit))?;
+    let json = jsonb::edits(diff, tells_types)?.iter().try_fold(*json, |json, edit| json.edited(edit))?;
     Some(Cell::Value(Value::Json(Box::new(json))))
 }

@@ -200,6 +200,8 @@ fn column(record: &Record, release: &str) -> Column {
         generated: extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED"),
         unstored: extra.contains("VIRTUAL GENERATED"),
         order: base.as_ref().and_then(|base| base.order(collation.as_deref(), release)),
+        has_lookalikes: base.as_ref().is_some_and(Base::has_lookalikes),
+        lookalikes_told_as: base.as_ref().map(Base::lookalikes_told_as).unwrap_or_default(),
         hashed_as: base.map(|base| digest::hashed_as(&base, release)).unwrap_or_default(),
         collation,
         declared,

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use proto::{Checksum, ChunkResult, Key, RowHasher, TableName, Value, View};
+use proto::{Checksum, ChunkResult, Hashing, Key, RowHasher, TableName, Value, View};
 
 use super::insert::{Cells, Insert};
 use super::schema::{ATTEMPTS, NO_TARGET, TABLE_CHECKSUMS};
@@ -74,7 +74,8 @@ pub fn chunk_row(attempt: &Attempt, view: &View, chunk: &ChunkResult) -> Cells {
 
 /// `look` makes each write of a chunk's row differ from the last, so that the binlog has it.
 pub fn source_row(attempt: &Attempt, view: &View, chunk: &ChunkResult, look: u64) -> Cells {
-    let hashing = format!("{:?} {:?} {}", view.hashing.at, view.hashing.fold, view.hashing.salt).to_lowercase();
+    let Hashing { at, fold, salt } = view.hashing;
+    let hashing = format!("{at:?} {fold:?} {salt} v{}", Hashing::VERSION).to_lowercase();
     let mut cells = chunk_row(attempt, view, chunk);
     cells.extend(sum(["source_crc", "source_cnt"], chunk.source));
     cells.extend([("hashing", text(&hashing)), ("look", int(look))]);

@@ -4,7 +4,7 @@ use proto::{Dependency, DiffKind, Effect, Key, Kind, RowDiff, Step, Value, View}
 
 use crate::mysql::column::{Base, Codec};
 use crate::mysql::quote::{self, ident, list, stored};
-use crate::mysql::{large, query};
+use crate::mysql::{json_lookalikes, large, query};
 
 /// READ COMMITTED takes no gap locks and lets go of rows that do not match, so the applier is not held up.
 pub const NO_GAP_LOCKS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
@@ -155,15 +155,19 @@ impl<'a> Mending<'a> {
                 Value::Bytes(raw) if codec.foreign && codec.field.kind != Kind::Bytes => {
                     format!("CAST({} AS BINARY) = {}", codec.name, quote::bytes(raw))
                 }
-                Value::Bytes(raw) => exact(quote::bytes(raw)),
+                Value::Bytes(raw) if codec.base != Base::Bit => exact(quote::bytes(raw)),
                 // Copies are counted as they are compared: by what they mean.
                 Value::Json(json) if !keyed && codec.base == Base::Json && !codec.field.is_verbatim => {
-                    format!(
+                    let mut tests = vec![format!(
                         "({} = CAST({} AS JSON) OR {})",
                         codec.name,
                         stored(codec, value),
                         exact(quote::text(json.text()))
-                    )
+                    )];
+                    if codec.has_member_types() {
+                        tests.extend(json_lookalikes::type_conditions(&codec.name, json));
+                    }
+                    tests.join(" AND ")
                 }
                 Value::Json(json) => exact(quote::text(json.text())),
                 Value::TypedJson(json) => exact(quote::text(&json.text)),
@@ -260,10 +264,10 @@ impl<'a> Mending<'a> {
 
     fn lift(&self, slot: &str) -> Vec<String> {
         let (names, variables): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
-        // An ENUM is kept by its index, as its error value prints like an empty label.
+        // An ENUM or a SET is kept by its number, as an empty label prints like no label at all.
         let columns = self.view.table.columns.iter().filter(|column| !column.generated);
         let names = names.into_iter().zip(columns).map(|(name, column)| match Base::parse(&column.declared) {
-            Some(Base::Enum(_)) => format!("CAST({name} AS UNSIGNED)"),
+            Some(Base::Enum(_) | Base::Set(_)) => format!("CAST({name} AS UNSIGNED)"),
             _ => name,
         });
         let (table, seen, lifted) = (&self.table, self.seen(), format!("@rowproof_{slot}"));
@@ -286,14 +290,17 @@ impl<'a> Mending<'a> {
         format!("@rowproof_{slot} AND {}", self.is_absent())
     }
 
+    /// Whether replication is rightly changing the field's column. An undo lists its verbatim fields as moving only to
+    /// keep them out of its guard, and they come last, so that their values are the ones that are written.
+    fn is_moving(&self, at: usize) -> bool {
+        let mut moving = self.diff.moving.iter().map(|moving| &self.view.fields[*moving]);
+        moving.any(|field| !field.is_verbatim && field.column == self.view.fields[at].column)
+    }
+
     fn restore(&self, slot: &str) -> Vec<String> {
         let (names, mut values): (Vec<_>, Vec<_>) = self.kept(slot).into_iter().unzip();
         // A variable keeps a document as text, so a document is written anew even if it does not differ.
-        let is_written = |at: usize| {
-            let codec = &self.codecs[at];
-            let is_known = codec.field.is_verbatim || !self.diff.moving.contains(&at);
-            self.diff.lacks(at) || (codec.base == Base::Json && is_known)
-        };
+        let is_written = |at: usize| self.diff.lacks(at) || (self.codecs[at].base == Base::Json && !self.is_moving(at));
         for (_, codec, value) in self.wanted(is_written) {
             if let Some(at) = names.iter().position(|name| *name == codec.name) {
                 values[at] = value;
