@@ -116,6 +116,11 @@ pub trait Storage: Send + Sync {
         true
     }
 
+    /// Whether it keeps this value of such a column all the same. The value has been read verbatim.
+    fn value_survives_lift(&self, _value: &Value) -> bool {
+        true
+    }
+
     /// One form for all the keys that the index takes for this one, letter case, accents and padding aside.
     fn plain_key(&self, key: &Key) -> Key {
         key.clone()

@@ -61,6 +61,13 @@ impl Storage for MySqlStorage {
     fn survives_lift(&self, column: &Column) -> bool {
         Base::parse(&column.declared) != Some(Base::Json)
     }
+
+    fn value_survives_lift(&self, value: &Value) -> bool {
+        match value {
+            Value::TypedJson(json) => json.literal.as_ref() == Some(&super::words::text(&json.text)),
+            _ => true,
+        }
+    }
 }
 
 fn holds(codec: &Codec, value: &Value) -> bool {

@@ -150,7 +150,7 @@ async fn counts_and_the_script_are_whole_when_the_report_is_capped() {
         );
     }
     let script = rowproof.path("repair.sql");
-    rowproof.run(&["repair", "--output", &script]).await.exits(0);
+    rowproof.run(&["repair", "--rechecks=0", "--output", &script]).await.exits(0);
     assert!(pair.target.run_script(&script).await.status.success());
     rowproof.check(&args).await.exits(0);
 }

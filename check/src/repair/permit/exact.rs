@@ -1,10 +1,12 @@
-//! Reads from the source what comparing ignores, such as the sign of a zero or the types inside a JSON document.
+//! Reads what comparing ignores, such as the sign of a zero or the types inside a JSON document.
 
 use std::collections::HashMap;
 
-use proto::{Field, Key, Result, Row, RowDiff, Value, View};
+use proto::{DiffKind, Field, Key, Result, Row, RowDiff, Value, View};
+use reader::Spool;
 
 use super::rows::RowProofs;
+use crate::rows::batch_rows;
 use crate::session::Session;
 
 const NOT_READ: &str = "its values could not be read as the source stores them, as the row has changed there or its \
@@ -50,6 +52,30 @@ pub async fn complete(
         }
     }
     Ok(completed)
+}
+
+/// Whether each row that is to be updated would keep its uncompared values if it were taken out and put back.
+pub async fn keeps_fragile_values(session: &Session, proofs: &RowProofs<'_>, diffs: &Spool<RowDiff>) -> Result<bool> {
+    let fragile = proofs.fragile_fields();
+    if fragile.is_empty() {
+        return Ok(true);
+    }
+    let target = &proofs.plan.target;
+    let view = View { fields: [&target.fields[..target.key_len], &fragile].concat(), ..View::clone(target) };
+    let mut keys = Vec::new();
+    for diff in diffs.iter() {
+        let diff = diff?;
+        if diff.kind() == DiffKind::Changed {
+            keys.push(diff.key);
+        }
+    }
+    for batch in keys.chunks(batch_rows(target)) {
+        let rows = session.retry.run(|| session.replayer.reader.rows(&view, batch, None)).await?;
+        if !rows.iter().flat_map(|row| &row.values).all(|value| proofs.value_survives_lift(value)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Each row has its key, and then each of `fields` twice: as it is compared, and as it is stored.

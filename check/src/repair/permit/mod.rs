@@ -100,7 +100,8 @@ impl Permit {
     }
 
     async fn grant(session: &Session, plan: &Arc<Plan>, diffs: &Spool<RowDiff>, purpose: Purpose) -> Result<Self> {
-        let proofs = RowProofs::new(plan, dialects(session), session.settings.ignore_extra);
+        let mut proofs = RowProofs::new(plan, dialects(session), session.settings.ignore_extra);
+        proofs.keeps_fragile_values = exact::keeps_fragile_values(session, &proofs, diffs).await?;
         let arrival = Arrival::prove(session, plan, diffs, |diff| proofs.lacking(diff).is_none()).await?;
         let mut candidates = Spool::default();
         let mut left = Reasons::default();

@@ -21,6 +21,8 @@ pub struct RowProofs<'a> {
     ignores_extra: bool,
     has_unique_target_key: bool,
     has_uncompared_columns: bool,
+    /// The rows to be updated have been read, and a lift would keep what they have in the `fragile_fields`.
+    pub keeps_fragile_values: bool,
 }
 
 impl<'a> RowProofs<'a> {
@@ -37,6 +39,7 @@ impl<'a> RowProofs<'a> {
             ignores_extra,
             has_unique_target_key: view.table.indexes.iter().any(|index| view.is_key_index(index)),
             has_uncompared_columns: !view.uncompared_columns().is_empty(),
+            keeps_fragile_values: false,
         }
     }
 
@@ -164,6 +167,21 @@ impl<'a> RowProofs<'a> {
             && !(is_by_lift && self.lacking_for_lift().is_some())
     }
 
+    /// The target's uncompared columns, verbatim, of which a lift does not keep every value.
+    pub fn fragile_fields(&self) -> Vec<Field> {
+        let view = &self.plan.target;
+        let mut fields = view.stored_fields();
+        fields.retain(|stored| {
+            let is_compared = view.fields.iter().any(|field| field.column == stored.column);
+            self.may_lift() && !is_compared && !self.target.survives_lift(&view.table.columns[stored.column])
+        });
+        fields
+    }
+
+    pub fn value_survives_lift(&self, value: &Value) -> bool {
+        self.target.value_survives_lift(value)
+    }
+
     /// Why no row of the table may be taken out and put back, if that is so.
     pub fn lacking_for_lift(&self) -> Option<String> {
         if self.plan.target.table.lacks_snapshots {
@@ -173,8 +191,10 @@ impl<'a> RowProofs<'a> {
                     .into(),
             );
         }
-        let uncompared = self.plan.target.uncompared_columns();
-        let column = uncompared.iter().find(|column| !self.target.survives_lift(column))?;
+        if self.keeps_fragile_values {
+            return None;
+        }
+        let column = &self.plan.target.table.columns[self.fragile_fields().first()?.column];
         Some(format!(
             "rows swap unique values, and one would not keep its uncompared column {} exactly. Drop the unique index \
              for the repair",
