@@ -40,6 +40,9 @@ pub struct GateAnswer {
     /// What the verdict takes on trust.
     #[serde(default)]
     pub assumes: Vec<String>,
+    /// These say which tables had to be read again in full, and why.
+    #[serde(default)]
+    pub notes: Vec<String>,
     #[serde(default)]
     pub not_compared: Vec<NotCompared>,
     /// A line on each of the first tables that are not consistent, and on each shadow table that is left out.
@@ -94,10 +97,12 @@ impl GateAnswer {
     pub fn summed_up(targets: Vec<Self>) -> Self {
         let mut reasons = Vec::new();
         let mut tables = Vec::new();
+        let mut notes = Vec::new();
         for answer in &targets {
             let name = answer.target.as_deref().or(answer.watcher.as_deref()).unwrap_or_default();
             reasons.extend(answer.reason.iter().map(|reason| format!("{name}: {reason}")));
             tables.extend(answer.tables.iter().map(|line| format!("{name}: {line}")));
+            notes.extend(answer.notes.iter().map(|note| format!("{name}: {note}")));
         }
         // A position means nothing on another source.
         let server = shared(&targets, |answer| answer.watches.as_ref().map(|watched| &watched.source.server));
@@ -116,6 +121,7 @@ impl GateAnswer {
             qualifiers: union(&targets, |answer| &answer.qualifiers),
             limited_by: joined(union(&targets, |answer| answer.limited_by.as_slice())),
             assumes: union(&targets, |answer| &answer.assumes),
+            notes,
             not_compared: union(&targets, |answer| &answer.not_compared),
             tables,
             watched_tables: union(&targets, |answer| &answer.watched_tables),

@@ -117,6 +117,11 @@ impl Recorder {
         self.save(|store, run| store.amend_table(run, name, report));
     }
 
+    /// Returns the tables that other runs have found to differ since this one began.
+    pub fn later_findings(&self) -> HashMap<TableName, check::Finding> {
+        history::findings_after(&self.store, &lock(&self.run).clone()).unwrap_or_default()
+    }
+
     pub fn runs_before(&self) -> Vec<Run> {
         history::runs_before(&self.store, &lock(&self.run).clone()).unwrap_or_default()
     }

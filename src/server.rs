@@ -220,6 +220,7 @@ async fn answer(target: &Shown, question: Question, has_all_replicas: bool) -> G
         qualifiers: report.qualifiers(),
         limited_by: report.limited_by(),
         assumes: report.assumes,
+        notes: status.rereads.iter().map(|note| shown(note)).collect(),
         not_compared: report.not_compared,
         tables,
     }

@@ -85,18 +85,15 @@ pub(crate) fn assumptions(facts: Vec<(Fact, Standing)>) -> Vec<String> {
     facts.into_iter().filter_map(assumed).collect()
 }
 
-/// What `watch` and `--since` add, as they read no row again unless a log names it. `of_target` is what the target's
-/// log can leave out, or why it is not read.
-pub(crate) fn assumptions_of_logs(link: &Link, settings: &Settings, of_target: Result<Vec<String>>) -> Vec<String> {
-    let unread = |why| {
-        vec![format!(
-            "nothing but the source's changes has been written to the target since the rows were last read, as its log is \
-             not read ({why})"
-        )]
-    };
-    let filters = "no row has entered or left a --where without a write to it, as with NOW() or a subquery";
-    let filters = (!settings.rules.filter.is_empty()).then(|| filters.to_owned());
-    link.log.iter().flat_map(|log| log.assumptions()).chain(of_target.unwrap_or_else(unread)).chain(filters).collect()
+/// Returns what a permit to pass a table unread cannot prove. `of_target` is what the target's log can leave out.
+pub(crate) fn assumptions_of_logs(link: &Link, settings: &Settings, of_target: Vec<String>) -> Vec<String> {
+    let mut sentences: Vec<String> = link.log.iter().flat_map(|log| log.assumptions()).chain(of_target).collect();
+    sentences.dedup();
+    if !settings.rules.filter.is_empty() {
+        sentences
+            .push("no row has entered or left a --where without a write to it, as with NOW() or a subquery".into());
+    }
+    sentences
 }
 
 /// Refuses to compare a table with itself.

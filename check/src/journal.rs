@@ -21,6 +21,8 @@ pub struct Resumption {
     pub uncut: Vec<Span>,
     /// To be read by key. Some may come twice.
     pub keys: Arc<Spool<Key>>,
+    /// All of `keys` are in the logs since this run began, so a later resumption would find them again.
+    pub are_keys_logged: bool,
     /// The logs vouch for the rows that none of this names, which were last read at this time.
     pub read_at: Option<Timestamp>,
 }
@@ -41,6 +43,11 @@ impl Resumption {
         }
         from.uncut.extend_from_slice(uncut);
         Ok(Self { keys: Arc::new(keys), ..from })
+    }
+
+    /// Returns whether some rows would pass on the word of an earlier reading.
+    pub(crate) fn keeps_chunks(&self, plan: &Plan) -> bool {
+        self.serves(plan) && (!self.kept.is_empty() || self.read_at.is_some())
     }
 
     /// Whether it leaves no more than a part of the table to read.

@@ -2,7 +2,8 @@
 //!
 //! `fleet` opens a `Session` for each target. The `driver` works off what is owed on each of its tables, once for
 //! `check` and for ever for `watch`. `table` takes ranges to their verdicts, and `rows` single rows. `past` reads
-//! the logs from before the session, for `--since` and for the causes of differences.
+//! the logs from before the session, for `--since` and for the causes of differences. `unread` decides
+//! whether a table may pass without being read again.
 
 mod blame;
 mod counters;
@@ -33,6 +34,7 @@ mod structure;
 mod supply;
 mod survey;
 mod table;
+mod unread;
 pub mod watch;
 
 pub use agent::{Part, StoredRun};
@@ -41,7 +43,7 @@ pub use journal::{Journal, Resumption};
 pub use once::{CaughtUp, pass};
 pub use outcome::{Context, Observer, TableResult};
 pub use passes::{Begun, Host, check};
-pub use past::{Anchor, Baseline, Known};
+pub use past::{Anchor, Baseline, Finding, Known};
 pub use preflight::{Decision, Listening, OwnPosition, Preflight, Start};
 pub use reader::{Limits, MaxLoad, Pause, Schedule, Spool};
 pub use recording::{await_run, record_run};

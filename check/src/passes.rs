@@ -12,14 +12,15 @@ use crate::facts;
 use crate::fleet::Member;
 use crate::journal::{Journal, Resumption};
 use crate::once::{CaughtUp, pass};
-use crate::past::Baseline;
 use crate::past::causes::Collector;
 use crate::past::since::{self, Narrowed};
+use crate::past::{Anchor, Baseline, Finding, resume};
 use crate::preflight::{Listening, OwnPosition, Start};
 use crate::retry::pause_after;
 use crate::session::Session;
 use crate::settings::{Scope, Settings};
 use crate::survey::Survey;
+use crate::unread::Evidence;
 
 /// What earlier passes, of this process or another, leave to do.
 #[derive(Default)]
@@ -41,6 +42,12 @@ pub trait Host: Send + Sync {
 
     /// As `begin`, for just the tables that the last pass left undecided. All else stays as it is.
     fn reopen(&self, session: &Arc<Session>, survey: &mut Survey) -> Begun;
+
+    /// Returns what `begin` stored before the first of the kept chunks was read. An earlier release may have stored none.
+    fn anchor(&self) -> Option<Anchor>;
+
+    /// Returns the tables that other runs have found to differ since this one began.
+    fn findings(&self) -> HashMap<TableName, Finding>;
 
     /// The run that `--since` goes on from.
     fn baseline(&self) -> Option<&Baseline>;
@@ -68,6 +75,7 @@ pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> 
                 Start { from, may_skip: true, own_position, target_log, is_of_changes: host.baseline().is_some() };
             let follows = settings.catch_up.is_some() && !matches!(settings.scope, Scope::Sample(_));
             let (session, mut survey) = member.open(member.link(&settings).await?, &settings, (start, follows)).await?;
+            take_evidence(&session).await;
             let Begun { mut from, is_whole } = host.begin(&session, &mut survey, is_void)?;
             if session.has_gap {
                 // A row may have moved from what is left of a table into what has been read.
@@ -117,25 +125,48 @@ pub async fn check(member: &Member, mut settings: Settings, host: &dyn Host) -> 
     Ok(caught_up)
 }
 
-/// Adds to `from` what `--since` leaves of the other tables. Returns the bookmarks that the logs have been read from.
+/// This run's verdict on the rows that it reads needs no evidence, so no failure ends the run.
+async fn take_evidence(session: &Session) {
+    let plans = session.plans.all();
+    let asked = session.retry.run(|| Evidence::read(&session.link, &plans)).await;
+    let mut evidence = asked.unwrap_or_else(|error| Evidence::lacking(&error));
+    let can_be_baseline = session.bookmark.is_some()
+        && session.target_bookmark.is_ok()
+        && session.settings.scope == Scope::Full
+        && session.settings.part.is_none();
+    if can_be_baseline {
+        tokio::time::sleep(plans.iter().map(|plan| evidence.settles_in(plan)).max().unwrap_or_default()).await;
+    } else {
+        evidence.distrust_unsettled();
+    }
+    session.evidence.get_or_init(|| evidence);
+}
+
+/// Takes out of `from` what gets no permit, and adds what `--since` leaves of the other tables. Returns the bookmarks
+/// that `--since` has read the logs from.
 async fn narrow(
     session: &Session,
     survey: &Survey,
     host: &dyn Host,
     from: &mut HashMap<TableName, Resumption>,
 ) -> Result<Option<[String; 2]>> {
+    let mut notes = Vec::new();
+    if !from.is_empty() {
+        notes = resume::confirm(session, survey, host.anchor().as_ref(), &host.findings(), from).await?;
+    }
     let is_open = |table: &TableName| from.get(table).is_none_or(|from| from.uncut.contains(&Span::default()));
     let narrowed = match host.baseline() {
         Some(baseline) => since::narrow(session, survey, baseline, is_open).await?,
         None => Narrowed::default(),
     };
     from.extend(narrowed.from);
-    let of_target = session.link.target_log.clone().map(|log| log.assumes);
-    let assumes = match from.values().any(|from| from.read_at.is_some()) {
-        true => facts::assumptions_of_logs(&session.link, &session.settings, of_target),
-        false => Vec::new(),
-    };
-    host.remark(narrowed.notes, assumes);
+    notes.extend(narrowed.notes);
+    let mut assumes = Vec::new();
+    if from.values().any(|from| from.read_at.is_some() || !from.kept.is_empty()) {
+        let of_target = session.link.target_log.clone().map(|log| log.assumes).unwrap_or_default();
+        assumes = facts::assumptions_of_logs(&session.link, &session.settings, of_target);
+    }
+    host.remark(notes, assumes);
     Ok(narrowed.bookmarks)
 }
 

@@ -171,6 +171,9 @@ impl Preflight {
                 }
             }
             Method::Auto if has_slots => independent("--method builtin reads the WAL through a temporary slot".into()),
+            _ if self.settings.slots.is_some() && self.link.target.slots().is_some() => independent(
+                "the engines differ, so --method builtin only reads the target's WAL, through a temporary slot".into(),
+            ),
             Method::Builtin => Decision::builtin(self.builtin().await?, "as asked"),
             Method::Independent => independent("as asked".into()),
             Method::Auto => independent(match &self.link.ledger {

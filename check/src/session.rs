@@ -1,7 +1,7 @@
 //! One connection to the source and to one target, and the parts that work on it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use agent::{Agent, SharedClock};
@@ -27,6 +27,7 @@ use crate::retry::Retry;
 use crate::settings::{FenceChoice, Settings};
 use crate::supply::{Records, Supply};
 use crate::survey::Survey;
+use crate::unread::Evidence;
 
 /// Chunks that wait for the target, each with its record: hours of the agent's work.
 const OPEN_CHUNKS: usize = 20_000;
@@ -49,6 +50,8 @@ pub struct Session {
     pub(crate) target_bookmark: Result<String>,
     /// Or why the target's log is not followed.
     pub(crate) listener: Result<Listener>,
+    /// A check takes the servers' bookkeeping before it reads its first row.
+    pub(crate) evidence: OnceLock<Evidence>,
     pub(crate) agent: Arc<Agent>,
     pub(crate) supply: Supply,
     pub(crate) replayer: Replayer,
@@ -169,6 +172,7 @@ impl Session {
             indexes: Indexes::default(),
             sign_of_life: Mutex::default(),
             last_writes: OnceCell::new(),
+            evidence: OnceLock::new(),
             settings,
             link,
             context,

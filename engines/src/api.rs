@@ -9,7 +9,7 @@ use proto::{
     TableName, Tally, View,
 };
 
-use crate::{Abridger, Dialect, Identity, Role, SmallReads, Staging};
+use crate::{Abridger, Bookkeeping, Dialect, Identity, Role, SmallReads, Staging};
 
 /// From this round trip on, a request costs more than most reads do.
 pub const FAR: Duration = Duration::from_millis(10);
@@ -57,6 +57,13 @@ pub trait Database: Send + Sync {
 
     /// Asks the server now.
     async fn role(&self) -> Result<Role>;
+
+    /// Returns the server's own records of its writes, with those of these tables, in a few queries.
+    ///
+    /// It is called before tables are first read, and again before any is passed unread. The answer must come from no
+    /// cache. With no table, only `started` and `storage` are of use, and it may be called in every round. An error
+    /// other than a lost connection means that every table is read again, so it names the remedy.
+    async fn bookkeeping(&self, tables: &[&TableName]) -> Result<Bookkeeping>;
 
     /// Leaves out system objects.
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog>;

@@ -2,6 +2,7 @@
 
 mod address;
 mod api;
+mod bookkeeping;
 mod dialect;
 mod identity;
 mod large;
@@ -21,6 +22,7 @@ mod tls;
 pub use address::Address;
 use address::Engine;
 pub use api::*;
+pub use bookkeeping::{Bookkeeping, StorageProgress, TableRecord};
 pub use dialect::*;
 pub use identity::*;
 pub use large::{Abridger, PIECE, Parcel, Staging, Vault};

@@ -6,12 +6,10 @@ use crate::address::Engine;
 use crate::{Address, Dialect, Link, Manners, mysql, postgres};
 
 pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Result<Link> {
-    // With MySQL as the source, `--method builtin` is about the checksum tables.
-    let unasked = Manners { slots: None, ..manners.clone() };
     let (source, target) = match (source.engine == Engine::MySql, target.engine == Engine::MySql) {
         (true, true) => return mysql::link(source, target, manners).await,
         (false, false) => return postgres::link(source, target, manners).await,
-        (true, false) => tokio::try_join!(mysql::source(source, manners), postgres::target(target, &unasked))?,
+        (true, false) => tokio::try_join!(mysql::source(source, manners), postgres::target(target, manners))?,
         (false, true) => tokio::try_join!(postgres::source(source, manners), mysql::target(target, manners))?,
     };
     Ok(source.with(target))

@@ -74,6 +74,7 @@ impl Follower {
         let state = &mut *lock(&self.state);
         let name = &view.table.name;
         let stale = state.altered_since(planned_at, |affected| affected.covers(name));
+        let last_write = state.tables.get(name).map(|old| old.last_write).unwrap_or_default();
         let (windows, trails, history) = state.tables.remove(name).map_or_else(Default::default, |mut old| {
             if (&old.view.table.identity, &old.view.fields) != (&view.table.identity, &view.fields) {
                 old.history.give_up(state.position, REPLANNED);
@@ -81,8 +82,17 @@ impl Follower {
             (old.windows, old.trails, old.history)
         });
         let (hasher, last_opaque) = (self.log.image_hasher(view), Instant::now());
-        let followed =
-            Followed { view: view.clone(), hasher, windows, trails, history, last_opaque, stale, planned_at };
+        let followed = Followed {
+            view: view.clone(),
+            hasher,
+            windows,
+            trails,
+            history,
+            last_opaque,
+            last_write,
+            stale,
+            planned_at,
+        };
         state.tables.insert(name.clone(), followed);
     }
 
@@ -126,6 +136,16 @@ impl Follower {
     /// Whether DDL that `matters` has come after `position`.
     pub fn altered_since(&self, position: Position, matters: impl Fn(&Affected) -> bool) -> bool {
         lock(&self.state).altered_since(position, matters)
+    }
+
+    /// Returns how many DDL statements have come after `position`, on any table.
+    pub fn ddl_since(&self, position: Position) -> u64 {
+        lock(&self.state).ddl_since(position)
+    }
+
+    /// Returns the position of the last write to a table that is followed, or the log's start if it has had none.
+    pub fn last_write(&self, table: &TableName) -> Position {
+        lock(&self.state).tables.get(table).map(|followed| followed.last_write).unwrap_or_default()
     }
 
     /// The row has surely not changed since then, as far as the log has been read.

@@ -29,6 +29,8 @@ pub struct Followed {
     pub history: History,
     /// When rows last changed without the log saying which; at first, when following began.
     pub last_opaque: Instant,
+    /// This is the position of the last event that may have changed its rows.
+    pub last_write: Position,
     /// DDL has come since the view was planned.
     pub stale: bool,
     pub planned_at: Position,
@@ -74,6 +76,7 @@ impl State {
             Event::Opaque(affected, why) => {
                 for followed in covered(&mut self.tables, &affected) {
                     followed.last_opaque = now;
+                    followed.last_write = position;
                     followed.history.doubt = Some((position, why));
                     followed.windows.values_mut().for_each(|window| window.doubt(position, why));
                 }
@@ -95,8 +98,13 @@ impl State {
         self.schema_events.iter().rev().take_while(|event| event.0 > position).any(|event| matters(&event.1))
     }
 
+    pub fn ddl_since(&self, position: Position) -> u64 {
+        self.schema_events.iter().rev().take_while(|event| event.0 > position).count() as u64
+    }
+
     fn add_rows(&mut self, position: Position, table: &TableName, changes: &[Change], now: Instant) {
         let Some(followed) = self.tables.get_mut(table) else { return };
+        followed.last_write = position;
         for window in followed.windows.values_mut() {
             self.weight -= window.weight;
             changes.iter().for_each(|change| window.add(position, change));

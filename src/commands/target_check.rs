@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use check::repair::Footing;
-use check::{Anchor, Baseline, Begun, Host, Journal, Member, Scope, Session, Survey};
+use check::{Anchor, Baseline, Begun, Finding, Host, Journal, Member, Scope, Session, Survey};
 use proto::{Cause, ErrorKind, Plan, TableName, Verdict, lock};
 
 use super::repair;
@@ -253,8 +253,20 @@ impl Host for TargetCheck {
         if is_whole && settings.scope == Scope::Full && settings.part.is_none() {
             lock(&self.recorder.run).anchor = Some(Anchor::of(session, survey));
             self.recorder.save_run();
+        } else if from.values().all(|from| from.kept.is_empty()) {
+            lock(&self.recorder.run).resume_anchor = Some(Anchor::of(session, survey));
+            self.recorder.save_run();
         }
         Ok(Begun { is_whole, from })
+    }
+
+    fn anchor(&self) -> Option<Anchor> {
+        let run = lock(&self.recorder.run);
+        run.anchor.as_ref().or(run.resume_anchor.as_ref()).cloned()
+    }
+
+    fn findings(&self) -> HashMap<TableName, Finding> {
+        self.recorder.later_findings()
     }
 
     fn baseline(&self) -> Option<&Baseline> {

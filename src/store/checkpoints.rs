@@ -1,10 +1,16 @@
 //! What a restarted `watch` goes on from: one row for each job.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
+use check::Finding;
 use check::watch::{Checkpoint, Keeper};
-use proto::{ErrorKind, lock};
+use engines::Identity;
+use jiff::Timestamp;
+use proto::{ErrorKind, TableName, lock};
 
 use super::file::Store;
+use super::history;
 use super::job::is_same_job;
 
 pub struct Checkpoints {
@@ -35,6 +41,13 @@ impl Checkpoints {
 }
 
 impl Keeper for Checkpoints {
+    fn findings(&self, servers: &[Identity; 2], since: Timestamp) -> HashMap<TableName, Finding> {
+        let are_ours = |stored: [&str; 2]| servers.iter().zip(stored).all(|(server, id)| server.answers_to(id));
+        history::findings(&self.store, since, |run| history::instances(run).is_some_and(are_ours))
+            .inspect_err(|error| tracing::warn!(%error, "the stored runs cannot be read"))
+            .unwrap_or_default()
+    }
+
     fn keep(&self, checkpoint: &Checkpoint) -> proto::Result<()> {
         let saved = self.store.write(|db| {
             Ok(db.execute(

@@ -1,7 +1,9 @@
 //! What earlier runs tell a later one: where `--since` goes on from, and when a row was last equal.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
-use check::{Baseline, Known};
+use check::{Baseline, Finding, Known};
 use jiff::Timestamp;
 use proto::{TableName, Verdict};
 
@@ -9,7 +11,7 @@ use super::file::Store;
 use super::job::is_same_job;
 use super::lookup::find;
 use super::runs::{Run, TableState};
-use crate::report::{REDACTED, RowReport, TableReport};
+use crate::report::{Outcome, REDACTED, RowReport, TableReport};
 
 /// The run that `--since NAME` means for the target of `own`, or why there is none.
 pub fn baseline(store: &Store, own: &Run, name: &str) -> Result<Result<Baseline, String>> {
@@ -36,7 +38,44 @@ pub fn baseline(store: &Store, own: &Run, name: &str) -> Result<Result<Baseline,
         }));
     };
     let tables = store.tables(&run.id)?.into_iter().filter_map(|(name, state)| Some((name, known(state)?))).collect();
-    Ok(Ok(Baseline { run: run.report.run.clone(), anchor, tables }))
+    Ok(Ok(Baseline { run: run.report.run.clone(), anchor, tables, findings: findings_after(store, run)? }))
+}
+
+/// Returns the tables that other runs on the servers of `earlier` have found to differ since it began.
+pub fn findings_after(store: &Store, earlier: &Run) -> Result<HashMap<TableName, Finding>> {
+    let Some(servers) = instances(earlier) else { return Ok(HashMap::new()) };
+    let since = earlier.report.started.unwrap_or_default();
+    findings(store, since, |run| run.id != earlier.id && instances(run) == Some(servers))
+}
+
+/// Returns the tables that the wanted runs have found to differ since then, each with the latest such run. A run of
+/// any kind counts: it may have other filters, or be a sample, or not have finished.
+pub fn findings(
+    store: &Store,
+    since: Timestamp,
+    is_wanted: impl Fn(&Run) -> bool,
+) -> Result<HashMap<TableName, Finding>> {
+    let mut found = HashMap::<TableName, Finding>::new();
+    for run in store.runs()? {
+        let Some(time) = run.report.finished.or(run.report.started) else { continue };
+        let has_passed = run.finished && run.report.verdict == Outcome::Consistent;
+        if time < since || has_passed || !is_wanted(&run) {
+            continue;
+        }
+        for (name, state) in store.tables(&run.id)? {
+            let differs = state.report.is_some_and(|report| report.differing() > 0)
+                || state.chunks.iter().any(|chunk| chunk.counts.differing() > 0);
+            if differs && found.get(&name).is_none_or(|known| known.time < time) {
+                found.insert(name, Finding { run: run.report.run.clone(), time });
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Returns the ids of the run's source and target, once they have answered.
+pub fn instances(run: &Run) -> Option<[&str; 2]> {
+    Some([run.report.source.as_ref()?.instance(), run.report.target.as_ref()?.instance()])
 }
 
 fn known(TableState { chunks, report, findings, .. }: TableState) -> Option<Known> {
@@ -77,7 +116,7 @@ pub fn date_rows(store: &Store, earlier: &[Run], name: &TableName, table: &mut T
         let Some(then) = store.table_report(&run.id, name)?.filter(|then| then.reason.is_none()) else {
             continue;
         };
-        let listed: std::collections::HashMap<_, _> = then.rows.iter().map(|row| (&row.key, row)).collect();
+        let listed: HashMap<_, _> = then.rows.iter().map(|row| (&row.key, row)).collect();
         open.retain_mut(|row| {
             let Some(old) = listed.get(&row.key) else { return true };
             // The run after one that lists a row reads that row.

@@ -35,6 +35,9 @@ pub struct Run {
     /// `None` unless it has read every table that it selects, or its changes.
     #[serde(default)]
     pub anchor: Option<Anchor>,
+    /// A run that has no `anchor` keeps this one for `--resume` alone.
+    #[serde(default)]
+    pub resume_anchor: Option<Anchor>,
     /// Without its tables.
     pub report: Report,
     pub options: Stored,

@@ -1,8 +1,14 @@
 //! What a restarted sidecar goes on from.
 
+use std::collections::{BTreeSet, HashMap};
+
+use engines::Identity;
 use jiff::Timestamp;
 use proto::{Result, Span, TableName};
 use serde::{Deserialize, Serialize};
+
+use crate::past::Finding;
+use crate::unread::Evidence;
 
 /// Every row of each table listed is right, or lies in one of its spans, or changed after a bookmark.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +26,20 @@ pub struct Checkpoint {
     #[serde(default)]
     pub target_filters: String,
     pub tables: Vec<Saved>,
+    /// This is from when the tables last got their permits. An earlier release stored none.
+    #[serde(default)]
+    pub evidence: Option<Evidence>,
+    /// This is what the logs had between `evidence` and the bookmarks.
+    #[serde(default)]
+    pub logged: Logged,
+}
+
+/// What the source's log and the target's have had over some time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Logged {
+    /// These are the tables that were written to, by their names on the source.
+    pub written: [BTreeSet<TableName>; 2],
+    pub ddl_statements: [u64; 2],
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,4 +58,7 @@ pub struct Saved {
 pub trait Keeper: Send + Sync {
     /// A failure costs only time: the last checkpoint that was kept stays true.
     fn keep(&self, checkpoint: &Checkpoint) -> Result<()>;
+
+    /// Returns the tables that stored checks of these two servers have found to differ since then.
+    fn findings(&self, servers: &[Identity; 2], since: Timestamp) -> HashMap<TableName, Finding>;
 }

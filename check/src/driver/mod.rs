@@ -8,6 +8,7 @@ mod backlog;
 pub mod checkpoint;
 mod flaws;
 mod outline;
+mod prover;
 mod task;
 mod tracked;
 mod verify;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 pub use outline::Outline;
 use proto::{Result, TableName};
+pub use prover::Prover;
 use replayer::Passed;
 pub use task::Mark;
 use tokio::time::Instant;
@@ -66,6 +68,8 @@ pub struct Driver {
     pub finished: Vec<Finished>,
     /// Of the last round.
     pub bookmarks: Option<Bookmarks>,
+    /// `watch` has one, as it vouches for tables long after it has read them.
+    pub prover: Option<Prover>,
     /// The last round's mark, where having no table is in order.
     vacant: Option<Mark>,
     /// Every changed key is owed a verdict.
@@ -77,7 +81,7 @@ impl Driver {
     /// `on_chunk` gets the chunks of each table's first sweep.
     pub fn new(session: &Arc<Session>, outline: Outline, follows: bool, on_chunk: Option<OnChunk>) -> Self {
         let (tables, finished, bookmarks, vacant) = Default::default();
-        Self { session: session.clone(), tables, outline, finished, bookmarks, vacant, follows, on_chunk }
+        Self { session: session.clone(), tables, outline, finished, bookmarks, prover: None, vacant, follows, on_chunk }
     }
 
     /// The job's plan must be the session's current one.
@@ -97,20 +101,28 @@ impl Driver {
         for table in self.tables.values_mut() {
             self.finished.extend(table.collect(&self.session.settings)?);
         }
+        let mut has_new_tables = false;
         if let Some(passed) =
             passed.as_ref().filter(|_| self.outline.is_stale(&self.session, &self.tables, aim.resweep, aim.asked))
         {
             let (jobs, gone) = self.outline.renew(&self.session, &mut self.tables, passed).await?;
+            has_new_tables = !jobs.is_empty();
             jobs.into_iter().for_each(|job| self.add(job, None));
             self.finished.extend(gone);
         }
 
-        // 3. What has changed is owed again.
+        // 3. What has changed is owed again, and so is all of a table that gets no permit.
+        if let (Some(prover), Some(mark)) = (&mut self.prover, &mark) {
+            prover.round(&self.session, &mut self.tables, mark, aim.asked, has_new_tables).await?;
+        }
         let blind =
             passed.filter(|passed| passed.is_blind).map(|passed| self.session.settings.rule().slack(passed.slack));
         self.tables.values_mut().try_for_each(|table| table.take_changes(blind.unwrap_or_default()))?;
         if let Ok(listener) = &self.session.listener {
             listener.await_visible().await?;
+        }
+        if let Some(prover) = &mut self.prover {
+            prover.follow_storage(&self.session).await?;
         }
 
         // 4. Ranges take long, and are read beside the rounds. Keys are judged now.

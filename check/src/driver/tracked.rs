@@ -22,6 +22,7 @@ use crate::session::Session;
 use crate::settings::Settings;
 use crate::survey::Job;
 use crate::table::{OnChunk, Outcome, Work};
+use crate::unread::Permit;
 
 const LEAST_REST: Duration = Duration::from_secs(2);
 /// A range that keeps being owed is read for at most a fifth of the time.
@@ -148,6 +149,22 @@ impl Tracked {
             (Some(plan), Some(current)) => Arc::ptr_eq(plan, &current) && self.are_windows_open(),
             (plan, current) => plan.is_none() && current.is_none(),
         }
+    }
+
+    /// Returns whether some of its rows have been read, or are being read, by this session or an earlier one.
+    pub fn relies_on_earlier_reading(&self) -> bool {
+        self.covered.is_some() || self.task.is_some() || self.resume.is_some()
+    }
+
+    /// Lets its earlier readings stand if there is a permit, and otherwise owes every row.
+    pub fn pass_unread(&mut self, permit: Option<Permit>) {
+        if permit.is_some() {
+            return;
+        }
+        if self.covered.is_none() && self.task.is_none() {
+            self.resume = None;
+        }
+        self.backlog.owe_all();
     }
 
     /// Owes what the logs have shown since the last round.
@@ -280,13 +297,6 @@ impl Tracked {
         });
         if self.covered.is_some() && !self.is_intact(session) {
             result.undecided = Some("it has been altered, and is to be swept again".into());
-        }
-        if self.windows[1].is_some()
-            && self.plan().is_some_and(|plan| plan.target.table.unlogged && !plan.source.table.unlogged)
-        {
-            result
-                .assumes
-                .push("no write that the target's log leaves out has been made since the rows were last read".into());
         }
         self.flaws.add_to(&mut result);
         result

@@ -1,4 +1,4 @@
-//! What a run leaves for `--since`.
+//! What a run leaves for `--since` and `--resume`.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::session::Session;
 use crate::survey::Survey;
+use crate::unread::Evidence;
 
 /// Where both logs stood before a run read its first row. Every row that the run passed is right, or is in a log
 /// after this.
@@ -23,6 +24,9 @@ pub struct Anchor {
     ignores_extra: bool,
     /// The `Plan::meaning` of each table.
     pub(super) plans: BTreeSet<u64>,
+    /// This is from after the bookmarks, and from before the first row was read. An earlier release stored none.
+    #[serde(default)]
+    pub(super) evidence: Option<Evidence>,
 }
 
 /// An earlier run.
@@ -31,6 +35,16 @@ pub struct Baseline {
     pub anchor: Anchor,
     /// Those of its tables on which it had a verdict.
     pub tables: HashMap<TableName, Known>,
+    /// These are the tables that a later run has found to differ.
+    pub findings: HashMap<TableName, Finding>,
+}
+
+/// A stored run has found a table to differ.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub run: String,
+    /// This is when that run ended or, if it has not, when it began.
+    pub time: Timestamp,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +70,7 @@ impl Anchor {
             target_filters: session.link.roles[1].log_filters.clone(),
             ignores_extra: session.settings.ignore_extra,
             plans: survey.jobs.iter().filter_map(|job| job.plan.as_ref().ok()).map(|plan| plan.meaning()).collect(),
+            evidence: session.evidence.get().cloned(),
         }
     }
 

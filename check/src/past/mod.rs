@@ -3,8 +3,10 @@
 
 mod anchor;
 pub mod causes;
+mod changes;
 pub mod idle;
+pub mod resume;
 pub mod since;
 pub(crate) mod walk;
 
-pub use anchor::{Anchor, Baseline, Known};
+pub use anchor::{Anchor, Baseline, Finding, Known};

@@ -41,7 +41,8 @@ pub async fn run(
     let collecting = async {
         let (mut early, mut reported) = (BTreeMap::new(), HashSet::new());
         // The rows that are left to the end lie anywhere, so until then no chunk may stand in a later run.
-        let pending = Vec::from_iter((sweep.deferred.is_some() || sweep.owed.is_some()).then(Span::default));
+        let owes_keys = sweep.owed.as_ref().is_some_and(|owed| !owed.are_keys_logged);
+        let pending = Vec::from_iter((sweep.deferred.is_some() || owes_keys).then(Span::default));
         while let Some(done) = finished.recv().await {
             early.insert(done.0.result.number, done);
             while let Some((mut checked, uncut)) = early.remove(&(result.chunks.len() as u64 + 1)) {

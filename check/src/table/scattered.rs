@@ -47,7 +47,10 @@ impl<'a> Scattered<'a> {
                 *verdict == RowVerdict::Right || !owed.again.iter().any(|span| span.surely_holds(key))
             });
             let extra = self.checked.result.counts.extra;
-            self.checked.result.source_rows += verdicts.len() as u64;
+            // The chunks that a resumed run keeps have counted these rows.
+            if !owed.are_keys_logged || owed.read_at.is_some() {
+                self.checked.result.source_rows += verdicts.len() as u64;
+            }
             self.add(verdicts)?;
             let ChunkResult { source_rows, counts, .. } = &mut self.checked.result;
             *source_rows = source_rows.saturating_sub(counts.extra - extra);

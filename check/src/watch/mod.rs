@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 pub use crate::driver::Mark;
 pub use crate::driver::checkpoint::{Checkpoint, Keeper};
-use crate::driver::{Aim, Driver, Finished, Outline};
+use crate::driver::{Aim, Driver, Finished, Outline, Prover};
 use crate::fleet::Member;
 use crate::preflight::{Listening, Start};
 use crate::retry::is_fatal;
@@ -111,11 +111,11 @@ impl Watch {
         self.monitor.close_later(session.own_source());
         let mut driver = Driver::new(&session, Outline::new(survey.objects, survey.blind_spots), true, None);
         survey.jobs.into_iter().for_each(|job| driver.add(job, None));
-        for saved in
-            self.checkpoint.iter().filter(|saved| status::can_resume(&session, saved)).flat_map(|saved| &saved.tables)
-        {
+        let checkpoint = self.checkpoint.as_ref().filter(|saved| status::can_resume(&session, saved));
+        for saved in checkpoint.iter().flat_map(|saved| &saved.tables) {
             driver.tables.entry(saved.name.clone()).and_modify(|table| table.restore(saved.clone()));
         }
+        driver.prover = Some(Prover::new(self.keeper.clone(), checkpoint));
         announce(&driver).await?;
         let (Settings { run, target_name, .. }, context) = (&self.settings, &session.context);
         let tables = driver.tables.len();
@@ -125,7 +125,7 @@ impl Watch {
         }
         session.unkept().iter().for_each(|why| tracing::warn!(target = target_name, "{why}"));
         if let Some(why) = session.listener.as_ref().err().filter(|_| context.reads_log) {
-            tracing::warn!(target = target_name, %why, "a write straight to the target goes unseen until its row is read");
+            tracing::warn!(target = target_name, %why, "a gate reads every table again that the target may have written to");
         }
         Ok(driver)
     }
@@ -156,6 +156,10 @@ impl Watch {
                     released = Instant::now();
                 }
                 kept = Instant::now();
+            }
+            // A session that ends just after its first verdict must not cost the next one a sweep.
+            if outcome.is_ok() && driver.verified().is_some() && self.monitor.status().verified.is_none() {
+                self.checkpoint = status::checkpoint(&driver);
             }
             if outcome.is_ok() && pruned.elapsed() > self.resweep / 2 {
                 // Each resweep adds rows to the checksum tables.

@@ -27,6 +27,8 @@ pub struct Status {
     pub context: Option<Context>,
     /// Why the verdict is not being kept current.
     pub trouble: Option<String>,
+    /// These say which tables have had to be read again in full, and why.
+    pub rereads: Vec<String>,
     pub tables: Vec<TableResult>,
     /// Every row has been read, and every change up to here verified.
     pub verified: Option<Mark>,
@@ -76,7 +78,7 @@ impl Monitor {
     pub async fn gate(&self, timeout: Duration, read_since: Option<Timestamp>) -> (Verdict, Arc<Status>) {
         let (_waiting, asked) = Waiting::new(self, read_since);
         let is_fresh = |status: &Status| {
-            status.verified.as_ref().is_some_and(|mark| mark.began >= asked)
+            status.verified.as_ref().is_some_and(|mark| mark.began > asked)
                 && (status.read_at >= read_since || status.verdict() == Verdict::Inconsistent)
         };
         let is_final = |status: &Arc<Status>| is_fresh(status) && status.verdict() != Verdict::Undecided;

@@ -28,7 +28,7 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
     }
     let mut context = session.context.clone();
     if context.reads_log {
-        let of_target = session.listener.as_ref().map(Listener::assumptions).map_err(Clone::clone);
+        let of_target = session.listener.as_ref().map(Listener::assumptions).unwrap_or_default();
         context.assumes.extend(facts::assumptions_of_logs(&session.link, &session.settings, of_target));
     }
     let unseen = "no database has been created since watch began";
@@ -38,6 +38,7 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
         phase: Phase::Watching,
         context: Some(context),
         trouble,
+        rereads: driver.prover.as_ref().map(|prover| prover.notes.clone()).unwrap_or_default(),
         tables: results.chain(outline.blind_spots.iter().cloned()).chain(objects).collect(),
         verified: driver.verified().cloned(),
         read_at: driver.read_at(),
@@ -55,7 +56,10 @@ pub fn status(driver: &Driver, trouble: Option<String>) -> Status {
 /// Only after a round that has gone through. `None` where the log is not read.
 pub fn checkpoint(driver: &Driver) -> Option<Checkpoint> {
     let (link, Bookmarks { source, target, mark }) = (&driver.session.link, driver.bookmarks.clone()?);
+    let (evidence, logged) = driver.prover.as_ref()?.saved(&driver.session, &driver.tables);
     Some(Checkpoint {
+        evidence,
+        logged,
         bookmark: source,
         target_bookmark: target,
         gtids: mark.point.map(|point| point.gtids).unwrap_or_default(),

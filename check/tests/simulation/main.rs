@@ -1,9 +1,12 @@
 //! The core on an in-memory engine, under seeded schedules of writes, key moves, delay, parallel and stopped appliers,
-//! lost and repeated changes, writes to the target, lost connections, restarts, gaps in either log and failovers. An
-//! oracle that knows the truth judges every verdict.
+//! lost and repeated changes, writes to the target, lost connections, restarts, gaps in either log and failovers. Other
+//! schedules have crashes that lose commits, restores, and unlogged writes to an idle table. An oracle that knows the
+//! truth judges every verdict.
 //!
 //! `RP_SEED=N` replays one schedule, and `RP_SCHEDULES=N` runs more.
 
+mod bookkeeping;
+mod incident;
 mod link;
 mod log;
 mod network;
@@ -22,6 +25,7 @@ use crate::schedule::Run;
 use crate::world::NEVER;
 
 const SCHEDULES: u64 = 10_000;
+const SCHEDULES_WITH_INCIDENTS: u64 = 800;
 
 fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|number| number.parse().unwrap())
@@ -91,6 +95,28 @@ fn no_schedule_gives_a_wrong_verdict() {
     {
         assert!(consistent.min(inconsistent) > 2 * undecided, "{mode:?}: {consistent}, {undecided}, {inconsistent}");
     }
+}
+
+#[test]
+fn no_incident_gives_a_wrong_pass() {
+    let count = variable("RP_SCHEDULES").unwrap_or(SCHEDULES_WITH_INCIDENTS);
+    let seeds = variable("RP_SEED").map_or(0..count, |seed| seed..seed + 1);
+    let mut wrong = Vec::new();
+    let mut tally = BTreeMap::<String, [u32; 4]>::new();
+    for seed in seeds {
+        let run = schedule::run_with_incidents(seed);
+        for (target, answer) in run.network.world.targets.iter().zip(&run.answers) {
+            let Some(incident) = target.incident else { continue };
+            if let Some(why) = oracle::objection(&run.network.world, target, answer) {
+                wrong.push(format!("RP_SEED={seed} {:?} {incident:?} {:?} {why}", run.mode, answer.claim));
+            }
+            if incident.time < answer.claim.not_before {
+                tally.entry(format!("{:?} {:?}", run.mode, incident.kind)).or_default()[answer.verdict as usize] += 1;
+            }
+        }
+    }
+    println!("after the incident: consistent, skipped, undecided, inconsistent: {tally:?}");
+    assert!(wrong.is_empty(), "{} wrong verdicts:\n{}", wrong.len(), wrong[..wrong.len().min(30)].join("\n"));
 }
 
 #[test]

@@ -8,12 +8,13 @@ use proto::{HashAt, Verdict, lock};
 use rowproof_check::watch::{Monitor, Watch};
 use rowproof_check::{FenceChoice, Fleet, Member, Method, Observer, Scope, Settings, StoredRun};
 
+use crate::incident;
 use crate::link::{Route, Shelf, origin};
 use crate::network::Network;
 use crate::oracle::{Answer, Claim};
 use crate::server::address;
 use crate::store::Store;
-use crate::world::{Images, NEVER, Strays, World};
+use crate::world::{Images, Mishap, NEVER, Strays, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -42,20 +43,34 @@ pub fn run(seed: u64) -> Run {
     use Mode::*;
     let modes = [Check, Check, Check, Resume, Replay, Replay, CatchUp, Watch, Watch, MaxAge, Since, Since, Since];
     let mode = modes[seed as usize % modes.len()];
-    // A write to the target after its row was read shows only in the target's log.
+    // A write to the target after its row was read shows only to a run that asks for a permit.
     let strays = match mode {
         CatchUp | Replay => Strays::None,
-        Watch => Strays::ThoseWithLogs,
-        Check | Resume | MaxAge | Since => Strays::All,
+        Check | Resume | Watch | MaxAge | Since => Strays::All,
     };
     let world = World::new(seed, strays);
     let mode = if world.images == Images::None && mode == Replay { Check } else { mode };
+    run_from(0, world, mode, seed)
+}
+
+/// Runs a schedule in which each target has an incident, in a mode that may pass a table unread.
+pub fn run_with_incidents(seed: u64) -> Run {
+    let mode = [Mode::Watch, Mode::Watch, Mode::Since, Mode::Resume][seed as usize % 4];
+    let mut world = World::new(seed, Strays::None);
+    let idle_from = incident::plant(&mut world, seed);
+    // A logged write hides an unlogged one, which is why that stays an assumption. It hides no crash or restore.
+    let mut incidents = world.targets.iter().filter_map(|target| target.incident);
+    let needs_idle_table = incidents.any(|incident| incident.kind == Mishap::UnloggedWrite);
+    run_from(if needs_idle_table { idle_from } else { idle_from.saturating_sub(1500) }, world, mode, seed)
+}
+
+fn run_from(start: u64, world: World, mode: Mode, seed: u64) -> Run {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let network = Network::new(world, seed);
         let stores = network.world.targets.iter().map(|_| Store::default()).collect();
         let mut schedule = Schedule { settings: settings(&network, mode), network: network.clone(), stores };
-        network.until(network.pick(0..1200)).await;
+        network.until(start + network.pick(0..1200)).await;
         let answers = tokio::time::timeout(Duration::from_secs(3600), schedule.play(mode)).await;
         Run { mode, answers: answers.unwrap_or_else(|_| panic!("seed {seed} hangs")), network }
     })
@@ -104,6 +119,10 @@ impl Schedule {
                 Claim { through: began, not_before: resumed, heard_until: NEVER }
             }
             Some(_) => Claim { through: resumed, not_before: resumed, heard_until: NEVER },
+            // What was written before the resumption, and is still wrong, must be found.
+            None if mode == Mode::Resume && network.world.targets[at].incident.is_some() => {
+                Claim { through: began, not_before: resumed, heard_until: NEVER }
+            }
             None => Claim {
                 through: began,
                 not_before: began,

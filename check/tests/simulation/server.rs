@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use engines::{Address, CatalogRequest, Database, Dialect, HashSink, Identity, Lease, Role, Snapshot, Writer};
+use engines::{
+    Address, Bookkeeping, CatalogRequest, Database, Dialect, HashSink, Identity, Lease, Role, Snapshot, Writer,
+};
 use proto::{
     Catalog, Checksum, Column, ErrorKind, Index, IndexPart, Key, Kind, Result, RowHasher, Span, Table, TableName,
     Value, View,
 };
 
+use crate::bookkeeping;
 use crate::network::Line;
 use crate::world::{KEYS, Keys, Row, Rows};
 
@@ -73,6 +76,17 @@ impl Database for Server {
             stopped: target.and_then(|target| target.stop).filter(|stop| stop.0 <= now).map(|_| "it is stopped".into()),
             delay: Duration::from_millis(target.map_or(0, |target| target.delay)),
             ..Role::default()
+        })
+    }
+
+    async fn bookkeeping(&self, _: &[&TableName]) -> Result<Bookkeeping> {
+        let world = self.line.world();
+        // Only with an incident does it take time, so that the seeds which catch the mutations keep their schedules.
+        let has_incident = world.targets.iter().any(|target| target.incident.is_some());
+        let now = if has_incident { self.line.call(14).await? } else { self.line.network.now() };
+        Ok(match self.target {
+            Some(at) => bookkeeping::of_target(&world.targets[at], table_name(), now),
+            None => bookkeeping::of_source(world, table_name(), now),
         })
     }
 

@@ -1,12 +1,14 @@
 //! What outlives a restart: one target's run, and its checkpoint.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use engines::Identity;
 use proto::{Cause, ChunkResult, Plan, Result, Span, TableName, Verdict, lock};
 use rowproof_check::repair::Permit;
 use rowproof_check::watch::{Checkpoint, Keeper};
 use rowproof_check::{
-    Anchor, Baseline, Begun, Host, Journal, Known, Observer, Resumption, Session, Survey, TableResult,
+    Anchor, Baseline, Begun, Finding, Host, Journal, Known, Observer, Resumption, Session, Survey, TableResult,
 };
 
 use crate::server::table_name;
@@ -35,8 +37,12 @@ impl Store {
             let keys = result.rows.iter().map(|diff| diff.key.clone()).collect();
             (table_name(), Known { read_at: jiff::Timestamp::UNIX_EPOCH, keys, spans: Vec::new() })
         });
-        let baseline =
-            kept.anchor.clone().map(|anchor| Baseline { run: "EARLIER".into(), anchor, tables: known.collect() });
+        let baseline = kept.anchor.clone().map(|anchor| Baseline {
+            run: "EARLIER".into(),
+            anchor,
+            tables: known.collect(),
+            findings: HashMap::new(),
+        });
         Self(Arc::default(), baseline.map(Arc::new))
     }
 
@@ -72,6 +78,14 @@ impl Host for Store {
         }
         drop(kept);
         Ok(self.resumption())
+    }
+
+    fn anchor(&self) -> Option<Anchor> {
+        lock(&self.0).anchor.clone()
+    }
+
+    fn findings(&self) -> HashMap<TableName, Finding> {
+        HashMap::new()
     }
 
     fn baseline(&self) -> Option<&Baseline> {
@@ -115,6 +129,10 @@ impl Journal for Store {
 }
 
 impl Keeper for Store {
+    fn findings(&self, _: &[Identity; 2], _: jiff::Timestamp) -> HashMap<TableName, Finding> {
+        HashMap::new()
+    }
+
     fn keep(&self, checkpoint: &Checkpoint) -> Result<()> {
         lock(&self.0).checkpoint = Some(checkpoint.clone());
         Ok(())

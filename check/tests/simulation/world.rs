@@ -85,13 +85,34 @@ pub struct Target {
     pub log: Vec<Commit>,
     /// From each time on: what it holds, and what it would hold with no fault.
     pub timeline: Vec<(u64, Rows, Rows)>,
+    /// This is the last step of `timeline`, if there is one that its log has no row for.
+    pub incident: Option<Incident>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// A session writes with the log turned off.
+    UnloggedWrite,
+    /// The server loses its last commits, and its log shows only that it broke off.
+    Crash,
+    /// The server is shut down, and started on an older copy of its data. Its log is kept.
+    Restore,
+    /// The server is shut down, and started with all that it had.
+    CleanRestart,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Incident {
+    pub kind: Mishap,
+    pub time: u64,
+    /// This many steps of the target's timeline are in its data afterwards.
+    pub steps_kept: usize,
 }
 
 /// Which targets may apply a change a second time, or be written to. The source's log shows neither.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strays {
     None,
-    ThoseWithLogs,
     All,
 }
 
@@ -208,8 +229,9 @@ impl Target {
         let is_dead = world.targets.len() == 1 && rng.random_bool(0.1);
         let purged_at = if rng.random_bool(0.1) { rng.random_range(0..4000) } else { NEVER };
         let (log_purged_at, log, timeline) = (rng.random_bool(0.85).then_some(purged_at), Vec::new(), Vec::new());
-        let mut target = Self { has_fence, is_dead, delay, applied_at, stop, log_purged_at, log, timeline };
-        target.play(rng, world, strays == Strays::All || (strays == Strays::ThoseWithLogs && log_purged_at.is_some()));
+        let mut target =
+            Self { has_fence, is_dead, delay, applied_at, stop, log_purged_at, log, timeline, incident: None };
+        target.play(rng, world, strays == Strays::All);
         target
     }
 

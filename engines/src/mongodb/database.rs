@@ -3,8 +3,8 @@
 use super::error::UNAUTHORIZED;
 use super::raw::number;
 use super::server::{Role, Server, is_primary};
-use super::{catalog, dialect::MongoDialect, inventory, lease, provisions, writer};
-use crate::{CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, Snapshot, Writer};
+use super::{bookkeeping, catalog, dialect::MongoDialect, inventory, lease, provisions, writer};
+use crate::{Bookkeeping, CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, Snapshot, Writer};
 use async_trait::async_trait;
 use mongodb::bson::{RawBsonRef, RawDocumentBuf, rawdoc};
 use proto::{Catalog, ErrorKind, Key, Provisions, Result, Span, TableName, Tally, View};
@@ -35,6 +35,10 @@ impl Database for Server {
             read_only: Some("a secondary takes no writes. Resync the member".into()),
             ..crate::Role::default()
         })
+    }
+
+    async fn bookkeeping(&self, _: &[&TableName]) -> Result<Bookkeeping> {
+        bookkeeping::read(self).await
     }
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {

@@ -1,5 +1,6 @@
 //! MongoDB. A collection is a table of two columns: the `_id`, and the whole document as raw BSON.
 
+mod bookkeeping;
 mod catalog;
 mod clock;
 mod connection;
@@ -69,7 +70,7 @@ pub async fn link(source: &Address, target: &Address, manners: &Manners) -> Resu
         Role::Primary | Role::Router => Ok(TargetLog {
             clock: Arc::new(clock::ClusterClock(target.clone())),
             log: Arc::new(stream::ChangeStream(target.clone())),
-            assumes: Vec::new(),
+            assumes: stream::ChangeStream(target.clone()).assumptions(),
         }),
     };
     let lagging =

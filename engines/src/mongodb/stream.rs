@@ -17,7 +17,7 @@ use super::clock::{ClusterClock, Time};
 use super::error::{Failure, UNAUTHORIZED};
 use super::server::{Role, Server};
 use super::versions::{Versions, Write};
-use super::{json, raw, scope};
+use super::{bookkeeping, json, raw, scope};
 use crate::{Batch, ChangeLog, Detail, Interests, LogReader, Resume};
 
 /// Only an empty batch shows that the last transaction is complete, so this is how long a quiet stream keeps a
@@ -36,6 +36,10 @@ pub struct ChangeStream(pub Arc<Server>);
 
 #[async_trait]
 impl ChangeLog for ChangeStream {
+    fn assumptions(&self) -> Vec<String> {
+        if self.0.role == Role::Router { vec![bookkeeping::SHARDS_UNSEEN.into()] } else { Vec::new() }
+    }
+
     async fn read(&self, from: Option<&Resume>, interests: Interests) -> Result<Box<dyn LogReader>> {
         let (latest, _) = ClusterClock(self.0.clone()).times().await?;
         let start = match from.map(|from| from.bookmark.parse().map(Time)) {

@@ -7,10 +7,11 @@ use super::pool::Session;
 use super::repair::{self, MySqlDialect, MySqlWriter};
 use super::server::Server;
 use super::snapshot::{self, MySqlSnapshot};
-use super::{catalog, inventory, load, provisions, query, quote, topology};
+use super::{bookkeeping, catalog, inventory, load, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit, TIDY_LIMIT};
 use crate::{
-    CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, SmallReads, Snapshot, Writer,
+    Bookkeeping, CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, SmallReads, Snapshot,
+    Writer,
 };
 use async_trait::async_trait;
 use proto::{Catalog, ErrorKind, Key, Provisions, Result, Span, TableName, Tally, View};
@@ -40,6 +41,10 @@ impl Database for Server {
 
     async fn role(&self) -> Result<Role> {
         topology::Topology::read(self).await?.role(self).await
+    }
+
+    async fn bookkeeping(&self, tables: &[&TableName]) -> Result<Bookkeeping> {
+        bookkeeping::read(self, tables).await
     }
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {

@@ -1,6 +1,7 @@
 //! MySQL, MariaDB and servers that speak their protocol.
 
 mod binlog;
+mod bookkeeping;
 mod bridge;
 mod catalog;
 mod channel;
@@ -129,14 +130,14 @@ async fn connect(address: &Address, manners: &Manners) -> Result<(Arc<Server>, T
 
 async fn as_source(server: &Arc<Server>, topology: &Topology) -> Result<Source> {
     let role = topology.role(server).await?;
-    let filters = offered(binlog_filters(server, topology, &role).await)?;
+    let binlog = offered(admit_binlog(server, topology, &role).await)?;
     let clock = MySqlClock::new(server, topology.may_replicate(server));
-    let log = filters.clone().and_then(|filters| logs_rows(server).map(|()| filters));
+    let log = binlog.clone().and_then(|()| logs_rows(server));
     Ok(Source {
         database: server.clone(),
         role,
-        clock: filters.map(|_| Arc::new(clock) as Arc<dyn Clock>),
-        log: log.map(|filters| Arc::new(binlog::Binlog { server: server.clone(), filters }) as Arc<dyn ChangeLog>),
+        clock: binlog.map(|()| Arc::new(clock) as Arc<dyn Clock>),
+        log: log.map(|()| Arc::new(binlog::Binlog { server: server.clone() }) as Arc<dyn ChangeLog>),
         leads: lead::of_source((server, topology)),
     })
 }
@@ -155,48 +156,37 @@ async fn target_log(server: &Arc<Server>, topology: &Topology) -> Result<TargetL
     if !server.has_binlog() {
         return Err(server.connector.address.refusal(clock::OFF));
     }
-    let filters = filters::of_binlog(&clock::status(server, &mut server.reads.session().await?).await?.record);
+    // This fails, with the grant, if the account may not ask where the binlog stands.
+    clock::end(server).await?;
     let is_replica = topology.may_replicate(server);
     // A replica logs rows as it gets them. A task's every write would be a statement, which may touch any table.
     if topology.known_channels().is_empty() {
         logs_rows(server)?;
     }
-    let assumes = [
-        Some(binlog::bypass("target")),
-        (!filters.is_empty()).then(|| format!("no write to the target has been left out of its binlog by {filters}")),
-        (is_replica && !topology.relays).then(|| {
-            "the target, which does not log what it applies, has applied only the source's changes, each once, and has fired \
-             no cascade or trigger that the source lacks"
-                .to_owned()
-        }),
-    ];
     Ok(TargetLog {
         clock: Arc::new(MySqlClock::new(server, is_replica)),
-        log: Arc::new(binlog::Binlog { server: server.clone(), filters }),
-        assumes: assumes.into_iter().flatten().collect(),
+        log: Arc::new(binlog::Binlog { server: server.clone() }),
+        assumes: vec![binlog::BYPASS.into()],
     })
 }
 
 /// Fails if there is no binlog whose position moves with every write.
-async fn binlog_filters(source: &Server, topology: &Topology, role: &Role) -> Result<String> {
+async fn admit_binlog(source: &Server, topology: &Topology, role: &Role) -> Result<()> {
     let address = &source.connector.address;
     if !source.has_binlog() {
         return Err(address.refusal(clock::OFF));
     }
-    // Where the role has none, asking again gives the reason.
-    let filters = match role.log_filters.as_str() {
-        topology::UNREAD => {
-            filters::of_binlog(&clock::status(source, &mut source.reads.session().await?).await?.record)
-        }
-        filters => filters.to_owned(),
-    };
+    if role.log_filters == topology::UNREAD {
+        // Asking again gives the reason.
+        clock::end(source).await?;
+    }
     if !topology.relays && topology.may_replicate(source) {
         topology.channels.as_ref().map_err(Clone::clone)?;
         return Err(address.refusal(
             "it is a replica that leaves what it applies out of its binlog. Start it with log_replica_updates=ON",
         ));
     }
-    Ok(filters)
+    Ok(())
 }
 
 fn logs_rows(server: &Server) -> Result<()> {

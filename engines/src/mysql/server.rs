@@ -1,7 +1,7 @@
 //! One MySQL or MariaDB server.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use proto::{ErrorKind, Result};
 use tokio_util::task::TaskTracker;
@@ -20,6 +20,9 @@ pub const IS_READ_ONLY: &str = "SELECT CONCAT(@@GLOBAL.read_only) NOT IN ('0', '
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES";
 const CONNECTION_LIMIT: &str = "SELECT @@max_user_connections";
 
+/// This has InnoDB's ids of each table's partitions, by InnoDB's name for the table.
+pub type StorageIds = Arc<HashMap<String, Vec<u64>>>;
+
 pub struct Server {
     pub connector: Arc<Connector>,
     pub reads: Arc<Pool>,
@@ -32,6 +35,8 @@ pub struct Server {
     pub convoy: Convoy,
     /// The account may have any number of connections.
     pub is_unlimited: bool,
+    /// These were read last, when the server's DDL counters were as the text says. See `bookkeeping`.
+    pub storage_ids: Mutex<Option<(String, StorageIds)>>,
 }
 
 impl Server {
@@ -74,6 +79,7 @@ impl Server {
             variables,
             tidying,
             convoy: Convoy::default(),
+            storage_ids: Mutex::default(),
             is_unlimited: limit.first().is_some_and(|limit| limit.at(0) == "0"),
         }))
     }

@@ -9,10 +9,11 @@ use super::server::Server;
 use super::snapshot::{self, PostgresSnapshot};
 use super::waiters::Waiters;
 use super::writer::PostgresWriter;
-use super::{catalog, inventory, provisions, query, quote, topology};
+use super::{bookkeeping, catalog, inventory, provisions, query, quote, topology};
 use crate::sql::{After, LEASE_LIMIT, Limit, gave_way_in_scan, give_way};
 use crate::{
-    CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Slots, SmallReads, Snapshot, Writer,
+    Bookkeeping, CatalogRequest, Database, Dialect, Identity, ItemFilter, Lease, NoLease, Role, Slots, SmallReads,
+    Snapshot, Writer,
 };
 use async_trait::async_trait;
 use proto::{Catalog, Key, Provisions, Result, RowHasher, Span, TableName, Tally, Value, View};
@@ -46,6 +47,10 @@ impl Database for Server {
 
     async fn role(&self) -> Result<Role> {
         topology::role(self).await
+    }
+
+    async fn bookkeeping(&self, _: &[&TableName]) -> Result<Bookkeeping> {
+        bookkeeping::read(self).await
     }
 
     async fn catalog(&self, request: CatalogRequest<'_>) -> Result<Catalog> {

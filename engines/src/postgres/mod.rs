@@ -1,5 +1,6 @@
 //! PostgreSQL, and openGauss, which descends from its version 9.2.
 
+mod bookkeeping;
 mod catalog;
 mod clock;
 mod column;

@@ -155,6 +155,7 @@ fn lines(answer: &GateAnswer) -> Vec<String> {
     lines.extend(answer.reason.iter().chain(&answer.tables).cloned());
     lines.extend(answer.limited_by.iter().map(|limits| format!("limited by  {limits}")));
     lines.extend(not_compared(&answer.not_compared).map(|kinds| format!("not compared  {kinds}")));
+    lines.extend(answer.notes.iter().map(|note| format!("note     {note}")));
     lines.extend(answer.assumes.iter().map(|sentence| format!("assumes  {sentence}")));
     lines
 }

@@ -113,9 +113,7 @@ async fn the_gate_says_what_a_log_cannot_tell() {
     let rowproof = Rowproof::new(&pair);
     let watch = Running::watch(&rowproof, &[]).await;
     let outcome = watch.passes().await;
-    assert!(
-        ["sql_log_bin=0", "binlog-ignore-db=scratch", "to the target"].iter().all(|words| assumes(&outcome, words))
-    );
+    assert!(assumes(&outcome, "sql_log_bin=0") && outcome.json()["assumes"][1].is_null(), "{}", outcome.stdout);
     let text = rowproof.run(&["gate", "--watcher", &watch.address, "--format=table"]).await.exits(0).stdout;
     assert!(text.starts_with("consistent\n") && text.contains("\nassumes  nothing has written"), "{text}");
     // A check reads every row, and needs none of that.

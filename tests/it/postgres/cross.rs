@@ -82,7 +82,8 @@ async fn many_keys_in_another_order() {
         rowproof.check(&[&AT_REST[..], &["--chunk-rows=700"]].concat()).await.exits(1).counts("c.t"),
         [1, 1, 40]
     );
-    rowproof.check(&["--method=builtin"]).await.refuses(&["independent"]);
+    let with_slot = rowproof.check(&[&AT_REST[..], &["--method=builtin"]].concat()).await.exits(1);
+    assert_eq!(with_slot.json()["method"], "independent");
     let back = Rowproof::between(target.url(), source.url());
     assert_eq!(back.check(&AT_REST).await.exits(1).counts("c.t"), [1, 1, 40]);
 }
@@ -131,7 +132,7 @@ async fn verdicts_are_exact_under_writes() {
 async fn watch_reads_only_what_changed() {
     let (source, target, applier) = migrating().await;
     let rowproof = Rowproof::between(source.url(), target.url());
-    let watch = Running::watch(&rowproof, &["--max-lag=3s"]).await;
+    let watch = Running::watch(&rowproof, &["--method=builtin", "--max-lag=3s"]).await;
     watch.passes().await;
     let swept = watch.metric(ROWS_CHECKED).await;
     source.run("UPDATE shop.orders SET hits = 5 WHERE id < 20").await;

@@ -41,6 +41,8 @@ async fn the_second_night_reads_under_a_hundredth() {
     assert!(reads().await - before < 125_000 / 100);
     pair.target.run_unlogged("DELETE FROM shop.items WHERE sku = 'stray'").await;
     let text = rowproof.run(&["check", "--since", "LAST", "--format=table"]).await.exits(0).stdout;
+    assert!(text.contains("no log has the write"), "{text}");
+    let text = rowproof.run(&["check", "--since", "LAST", "--format=table"]).await.exits(0).stdout;
     assert!(text.contains("CONSISTENT (only what changed; last read in full at 20"), "{text}");
 
     purge(&pair.source).await;

@@ -75,15 +75,16 @@ async fn a_restart_hears_what_was_written_meanwhile_and_tells_what_it_read() {
 }
 
 #[tokio::test]
-async fn what_no_log_shows_is_said_and_max_age_finds_it() {
+async fn with_no_log_on_the_target_a_gate_reads_what_was_written_to() {
     let pair = Pair::replicated_with(Flavor::MariaDb, &[], &["--skip-log-bin"]).await;
     Load::create_tables(&pair.source, 4000).await;
     pair.sync().await;
     let (rowproof, load) = (Rowproof::new(&pair), Load::start_gently(&pair.source, 1));
     let sidecar = Running::watch(&rowproof, &[]).await;
     let first = sidecar.passes().await.json();
-    assert!(first["assumes"].to_string().contains("target: the binlog is off"), "{first}");
-    assert_eq!(aged(&rowproof, &sidecar, "1h").await.exits(0).json()["read_in_full"], first["read_in_full"]);
+    load.wait_for(load.commits() + 50).await;
+    let next = aged(&rowproof, &sidecar, "1h").await.exits(0).json();
+    assert!(next["notes"].to_string().contains("target: the binlog is off"), "{first}\n{next}");
 
     let (before, asked) = (sidecar.metric(ROWS_CHECKED).await, jiff::Timestamp::now());
     let time = |answer: Value| answer["read_in_full"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();

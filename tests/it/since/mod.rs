@@ -5,6 +5,7 @@ mod changes;
 mod gaps;
 mod gate;
 mod mongodb;
+mod permits;
 
 use serde_json::Value;
 

@@ -25,7 +25,9 @@ async fn a_resumed_check_reads_only_the_rest() {
         })
         .await;
         assert_eq!(check.signal(signal).await.code, code);
-        pair.target.run_unlogged("UPDATE shop.orders SET hits = hits + 1 WHERE id IN (1, 4000)").await;
+        // The logged write hides the other, so only a reading of the first chunk could find that.
+        pair.target.run_unlogged("UPDATE shop.orders SET hits = hits + 1 WHERE id = 1").await;
+        pair.target.run("UPDATE shop.orders SET hits = hits + 1 WHERE id = 4000").await;
         let outcome = rowproof.check(&[&args[..], &["--resume"]].concat()).await.exits(1);
         assert_eq!(outcome.json()["run"], run);
         let table = outcome.table("shop.orders");
@@ -81,7 +83,7 @@ async fn it_rides_out_restarts_and_rotation_with_no_new_sweep() {
         pair.source.run("FLUSH BINARY LOGS; DELETE FROM shop.orders WHERE id = 1").await;
         watch.passes().await;
         for server in [&pair.source, &pair.target] {
-            server.kill().await;
+            server.stop().await;
             watch.gate("300ms").await.exits(3);
             server.start_again().await;
             pair.source.run("DELETE FROM shop.orders ORDER BY id LIMIT 1").await;

@@ -47,18 +47,13 @@ use super::digest;
 use super::server::Server;
 use crate::{ChangeLog, ImageHasher, Interests, LogReader, Resume};
 
-/// That nothing has bypassed a side's binlog. A restart shows in the log, and whether another came in between does not.
-pub fn bypass(side: &str) -> String {
-    format!(
-        "nothing has written to the {side} with sql_log_bin=0, or while it was restarted with its binlog off or filtered, \
-         since the rows were last read"
-    )
-}
+/// This is all that a binlog and the server's bookkeeping together cannot show. It is one sentence for both sides.
+pub const BYPASS: &str = "nothing has written to the source or the target with sql_log_bin=0, or past a binlog in \
+    another way, where a logged write to the same table or a restart hides it. `gate --max-age 0s`, or a check without \
+    --since, reads every row";
 
 pub struct Binlog {
     pub server: Arc<Server>,
-    /// See `filters::of_binlog`.
-    pub filters: String,
 }
 
 #[async_trait]
@@ -97,11 +92,6 @@ impl ChangeLog for Binlog {
     }
 
     fn assumptions(&self) -> Vec<String> {
-        let unlogged = bypass("source");
-        // The filters go by a statement's default database, and not by the table that it names.
-        let filtered = (!self.filters.is_empty()).then(|| {
-            format!("no TRUNCATE or other DDL has run with a default database that {} leaves out", self.filters)
-        });
-        [unlogged].into_iter().chain(filtered).collect()
+        vec![BYPASS.into()]
     }
 }

@@ -25,6 +25,10 @@ pub struct Place {
     payload_left: u64,
     /// The last event was a heartbeat that left `end` as it was.
     idle: bool,
+    /// The server has ended the file in order, by a rotation or a clean shutdown.
+    is_closed: bool,
+    /// The last file broke off without that, and `take_crash` has not yet said so.
+    has_crashed: bool,
 }
 
 impl Place {
@@ -53,6 +57,10 @@ impl Place {
             self.verify(event)?;
             match header.event_type_raw() {
                 ROTATE => self.rotate(event)?,
+                STOP => {
+                    self.is_closed = true;
+                    self.end.offset = unwrapped(self.end.offset, header.log_pos(), header.event_size());
+                }
                 FORMAT_DESCRIPTION => {
                     if self.created.replace(header.timestamp()).is_some_and(|known| known != header.timestamp()) {
                         return Err(ErrorKind::Gap.because(RESET));
@@ -85,11 +93,19 @@ impl Place {
         Ok(whole)
     }
 
+    /// Returns true once for each crash, when the file after it has begun.
+    pub fn take_crash(&mut self) -> bool {
+        self.knows_file() && std::mem::take(&mut self.has_crashed)
+    }
+
     /// Moves the bookmark to the end of the event, after which no transaction is open.
     pub fn mark(&mut self, event: &Event) {
         // While the server skips transactions by GTID, a heartbeat may point into the middle of one.
         let unsure = event.header().event_type_raw() == HEARTBEAT && !self.idle;
-        if let (false, Some(created), Ok(offset)) = (unsure, self.created, u32::try_from(self.reached.offset)) {
+        // A reader from the bookmark must see the shutdown again, or it would take the file's end for a crash.
+        if let (false, Some(created), Ok(offset)) =
+            (unsure || self.is_closed, self.created, u32::try_from(self.reached.offset))
+        {
             self.bookmark.file.clone_from(&self.file);
             (self.bookmark.offset, self.bookmark.created) = (offset, created);
         }
@@ -116,6 +132,10 @@ impl Place {
             return Err(ErrorKind::Gap.because(RESET));
         }
         if file != self.file {
+            // A rotation that the server has made up for this reader has no time, and is in no file.
+            let is_made_up = event.header().timestamp() == 0;
+            self.has_crashed |= is_made_up && self.knows_file() && !self.is_closed;
+            self.is_closed = false;
             (self.file, self.created) = (file.to_owned(), None);
         }
         self.end = next;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mysql_async::binlog::events::Event;
-use proto::{Error, ErrorKind, Position, Result};
+use proto::{Affected, Error, ErrorKind, Position, Result};
 
 use super::decoder::Decoder;
 use super::dump::Dump;
 use super::place::{Place, RESET};
 use super::stamp::Stamps;
-use super::transcode;
+use super::{reason, transcode};
 use crate::mysql::clock;
 use crate::mysql::server::Server;
 use crate::{Batch, Interests, LogReader};
@@ -85,6 +85,9 @@ impl Reader {
         let read = self.place.advance(event).and_then(|whole| {
             if !whole {
                 self.decoder.lose_track(self.place.end);
+            }
+            if self.place.take_crash() {
+                self.decoder.output.events.push((self.place.end, proto::Event::Opaque(Affected::All, reason::CRASH)));
             }
             self.decoder.feed(self.place.end, header.event_type_raw(), header.flags_raw(), event.data())
         });

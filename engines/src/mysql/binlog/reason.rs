@@ -1,6 +1,7 @@
 //! Why the log does not say which rows changed, in words for the operator.
 
 pub const CASCADE: &str = "a foreign key may have cascaded into it, which the binlog does not show";
+pub const CRASH: &str = "the server has crashed, and may have lost commits that its binlog has";
 pub const INCIDENT: &str = "the server noted in its binlog that changes are missing from it";
 pub const MISFIT: &str = "its columns in the binlog are not those in the catalog";
 pub const NO_KEY: &str = "a row event does not tell the row's key. Use binlog_row_image=FULL";

@@ -151,8 +151,9 @@ fn trigger(record: &Record) -> Trigger {
     Trigger { name: record.text("TRIGGER_NAME").to_owned(), fired_by, effect, calls_function, remedy }
 }
 
-/// Engines whose rows are another table's, or a file's, and change with no event under this table's name.
-const BORROWERS: [&str; 4] = [MERGE, "FEDERATED", "SPIDER", "CONNECT"];
+/// These engines are known to change a table's rows only with an event under its name. Others, such as MERGE,
+/// FEDERATED, SPIDER, CONNECT and CSV, may show another table's rows, or a file's.
+const LOGGED_ENGINES: [&str; 7] = ["InnoDB", "MyISAM", "Aria", "MEMORY", "ARCHIVE", "RocksDB", "TokuDB"];
 const MERGE: &str = "MRG_MyISAM";
 
 /// A write through a MERGE table is logged under that table's name, and the catalog does not list its parts.
@@ -175,8 +176,8 @@ fn table(name: TableName, record: &Record) -> Table {
         row_bytes: record.number("AVG_ROW_LENGTH").unwrap_or(0),
         lacks_snapshots: !["innodb", "rocksdb", "tokudb"].contains(&engine.to_lowercase().as_str()),
         // History rows are logged under the current row's key, and a sequence logs each change as an insert.
-        unlogged: matches!(record.text("TABLE_TYPE"), "SYSTEM VERSIONED" | "SEQUENCE")
-            || BORROWERS.iter().any(|name| name.eq_ignore_ascii_case(engine)),
+        unlogged: record.text("TABLE_TYPE") != "BASE TABLE"
+            || !LOGGED_ENGINES.iter().any(|name| name.eq_ignore_ascii_case(engine)),
         identity: record.text("CREATE_TIME").to_owned(),
         definitions: [definitions::plain("engine", "", engine.to_owned())].into_iter().chain(versioning).collect(),
         query: is_versioned.then(|| "row_end".into()),

@@ -58,6 +58,7 @@ async fn read_once(server: &Server, request: CatalogRequest<'_>) -> Result<Catal
         reader.columns(&mut tables).await?;
         reader.indexes(&mut tables).await?;
         reader.triggers(&mut tables).await?;
+        reader.note_unlogged(&mut tables).await?;
         reader.heirs(&mut tables).await?;
         reader.publications(&mut tables).await?;
     }

@@ -108,6 +108,34 @@ impl Reader<'_> {
         Ok(tables)
     }
 
+    /// Marks the tables whose rows can change with nothing in the decoded log, although they are permanent.
+    pub async fn note_unlogged(&mut self, tables: &mut Tables) -> Result<()> {
+        if self.server.version() < 12 {
+            return Ok(());
+        }
+        // Only the heap is known to write WAL that can be decoded.
+        let mut queries = vec![
+            "SELECT c.oid FROM pg_class c JOIN pg_am a ON a.oid = c.relam WHERE c.relkind = 'r' AND a.amname <> 'heap'",
+        ];
+        // Citus keeps the rows of these tables in shards, mostly on other servers.
+        let [citus] = self.session.row("SELECT to_regclass('pg_catalog.pg_dist_partition')").await?;
+        if !citus.is_empty() {
+            queries.push("SELECT logicalrelid::oid FROM pg_catalog.pg_dist_partition");
+        }
+        // A partition that is being detached has left its parent, and is still listed under it.
+        if self.server.version() >= 14 {
+            queries.push("SELECT inhparent FROM pg_inherits WHERE inhdetachpending");
+        }
+        for [oid] in self.rows(&queries.join(" UNION ")).await? {
+            tables.entry(oid).and_modify(|entry| {
+                entry.table.unlogged = true;
+                // What was read while it was logged is not of the same rows.
+                entry.table.identity.push_str(" unlogged");
+            });
+        }
+        Ok(())
+    }
+
     pub async fn heirs(&mut self, tables: &mut Tables) -> Result<()> {
         let sql = format!(
             "WITH RECURSIVE line(top, oid) AS ( \

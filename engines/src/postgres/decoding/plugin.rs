@@ -24,8 +24,10 @@ pub struct Plugin {
 impl Plugin {
     pub async fn choose(server: &Server) -> Result<Self> {
         let is_sifted = match server.version() {
+            // A publication of all tables lists a table only to leave it out, by EXCEPT.
             15.. => {
-                "EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND (prqual IS NOT NULL OR prattrs IS NOT NULL))"
+                "EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid \
+                 AND (p.puballtables OR prqual IS NOT NULL OR prattrs IS NOT NULL))"
             }
             _ => "FALSE",
         };

@@ -211,6 +211,10 @@ impl Reader {
             for (tables, _) in &self.altered {
                 add(reached, jiff::Timestamp::now(), Event::Schema(Affected::Tables(tables.clone())));
             }
+            // A barrier stands still until a transaction ends, so on an idle server no new plan could get past this.
+            if !self.altered.is_empty() {
+                nudge(&mut self.session).await?;
+            }
             self.altered.retain(|(_, end)| *end > reached);
             (self.position, self.last_advance) = (reached, Instant::now());
         }

@@ -1,0 +1,19 @@
+//! Decides whether a table may pass without being read again. `gate`, `--since` and `--resume` all ask here, as every
+//! write of a repair asks `repair::permit`.
+//!
+//! A table was read at some earlier time. It gets a `Permit` only if all of this is proved of both servers:
+//!
+//! 1. No later run has found it to differ.
+//! 2. It is of a kind whose writes reach the log.
+//! 3. The server has lost nothing: it has not restarted, or its data is no older than it was. A crash is the log's to
+//!    report, as a change to every table.
+//! 4. The server's own bookkeeping has not moved, or the log explains the move.
+//! 5. The log has been read without a gap since then, or the bookkeeping shows that nothing was written.
+//!
+//! With a permit, only the rows that the logs name are read. With none, the whole table is.
+
+mod evidence;
+mod permit;
+
+pub use evidence::Evidence;
+pub use permit::{Denials, Log, Permit, Proofs};
