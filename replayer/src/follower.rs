@@ -138,11 +138,6 @@ impl Follower {
         lock(&self.state).altered_since(position, matters)
     }
 
-    /// Returns how many DDL statements have come after `position`, on any table.
-    pub fn ddl_since(&self, position: Position) -> u64 {
-        lock(&self.state).ddl_since(position)
-    }
-
     /// Returns the position of the last write to a table that is followed, or the log's start if it has had none.
     pub fn last_write(&self, table: &TableName) -> Position {
         lock(&self.state).tables.get(table).map(|followed| followed.last_write).unwrap_or_default()

@@ -98,10 +98,6 @@ impl State {
         self.schema_events.iter().rev().take_while(|event| event.0 > position).any(|event| matters(&event.1))
     }
 
-    pub fn ddl_since(&self, position: Position) -> u64 {
-        self.schema_events.iter().rev().take_while(|event| event.0 > position).count() as u64
-    }
-
     fn add_rows(&mut self, position: Position, table: &TableName, changes: &[Change], now: Instant) {
         let Some(followed) = self.tables.get_mut(table) else { return };
         followed.last_write = position;

@@ -39,7 +39,6 @@ pub struct Checkpoint {
 pub struct Logged {
     /// These are the tables that were written to, by their names on the source.
     pub written: [BTreeSet<TableName>; 2],
-    pub ddl_statements: [u64; 2],
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

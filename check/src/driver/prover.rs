@@ -165,7 +165,6 @@ impl Prover {
         let mut logged = self.inherited.clone();
         for (side, follower) in followers(session).into_iter().enumerate() {
             let Some(follower) = follower else { continue };
-            logged.ddl_statements[side] += follower.ddl_since(self.covered[side]);
             for plan in tables.values().filter_map(Tracked::plan) {
                 let own_name = &[&plan.source, &plan.target][side].table.name;
                 if follower.last_write(own_name) > self.covered[side] {
@@ -182,10 +181,7 @@ fn followers(session: &Session) -> [Option<&Arc<Follower>>; 2] {
 }
 
 fn logs(session: &Session, logged: &Logged, table: &TableName) -> [Log; 2] {
-    let read = |side: usize| Log::Read {
-        has_write: logged.written[side].contains(table),
-        ddl_statements: logged.ddl_statements[side],
-    };
+    let read = |side: usize| Log::Read { has_write: logged.written[side].contains(table) };
     match &session.listener {
         Ok(_) => [read(0), read(1)],
         Err(why) => [read(0), Log::Unread(why.message.clone())],

@@ -30,7 +30,7 @@ pub struct Changes {
 
 /// Returns the changes to each of `plans`, from the bookmarks to the present.
 pub async fn read(session: &Session, plans: &[Arc<Plan>], bookmarks: &[String; 2]) -> Result<Vec<Changes>> {
-    let silent = || Changes::new(&Log::Read { has_write: false, ddl_statements: 0 });
+    let silent = || Changes::new(&Log::Read { has_write: false });
     let state = Mutex::new((plans.iter().map(|_| silent()).collect::<Vec<_>>(), 0));
     let walk = async |side: Side, bookmark: &String| {
         let take = |at: usize, event: &Event, _: Option<&_>| {
@@ -42,19 +42,12 @@ pub async fn read(session: &Session, plans: &[Arc<Plan>], bookmarks: &[String; 2
             }
             Ok(())
         };
-        Walk { session, side, plans, is_detailed: false }.run_counting_ddl(Resume::at(bookmark), take).await
+        Walk { session, side, plans, is_detailed: false }.run(Resume::at(bookmark), take).await
     };
-    let counts: [u64; 2] =
-        tokio::try_join!(walk(Side::Source, &bookmarks[0]), walk(Side::Target, &bookmarks[1]))?.into();
+    tokio::try_join!(walk(Side::Source, &bookmarks[0]), walk(Side::Target, &bookmarks[1]))?;
     // Its settings may have changed while it was read.
     session.guard.roles(&session.link).await?;
-    let mut all = std::mem::take(&mut lock(&state).0);
-    for (log, count) in all.iter_mut().flat_map(|changes| changes.logs.iter_mut().zip(counts)) {
-        if let Log::Read { ddl_statements, .. } = log {
-            *ddl_statements = count;
-        }
-    }
-    Ok(all)
+    Ok(std::mem::take(&mut lock(&state).0))
 }
 
 impl Changes {
@@ -91,7 +84,7 @@ impl Changes {
 
     /// Returns the memory that it takes.
     fn add(&mut self, plan: &Plan, side: Side, event: &Event) -> usize {
-        if let Log::Read { has_write, .. } = &mut self.logs[usize::from(side == Side::Target)] {
+        if let Log::Read { has_write } = &mut self.logs[usize::from(side == Side::Target)] {
             *has_write = true;
         }
         let why = match event {

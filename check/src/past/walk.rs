@@ -42,17 +42,11 @@ pub struct Walk<'a> {
 impl Walk<'_> {
     /// `take` gets each event once for each of `plans` that it may touch, with that plan's place. When this returns,
     /// all that was logged before the call has been given, and is visible.
-    pub async fn run(&self, from: Resume, take: impl FnMut(usize, &Event, Option<&Stamp>) -> Result<()>) -> Result<()> {
-        self.run_counting_ddl(from, take).await.map(drop)
-    }
-
-    /// Does as `run`, and returns how many DDL statements the log has, on any table.
-    pub async fn run_counting_ddl(
+    pub async fn run(
         &self,
         mut from: Resume,
         mut take: impl FnMut(usize, &Event, Option<&Stamp>) -> Result<()>,
-    ) -> Result<u64> {
-        let mut ddl_statements = 0;
+    ) -> Result<()> {
         let ((clock, log), retry) = (self.side.log(self.session)?, &self.session.retry);
         let names: Vec<&TableName> = self.plans.iter().map(|plan| &self.side.view(plan).table.name).collect();
         // Several shards may go to one table.
@@ -71,7 +65,6 @@ impl Walk<'_> {
                     // After a reconnect, the start of a transaction comes again.
                     for (at, (_, event)) in batch.events.iter().enumerate().filter(|(_, event)| event.0 > known) {
                         let mut take = |place: usize| take(place, event, batch.stamps.get(at));
-                        ddl_statements += u64::from(matches!(event, Event::Schema(_)));
                         match event {
                             Event::Rows(table, _) => {
                                 places.get(table).into_iter().flatten().copied().try_for_each(take)?
@@ -87,7 +80,7 @@ impl Walk<'_> {
                     }
                 }
             };
-            let Err(error) = attempt.await else { return Ok(ddl_statements) };
+            let Err(error) = attempt.await else { return Ok(()) };
             let error = if self.side == Side::Target { TargetLog::own_error(error) } else { error };
             retry.back_off(error, &mut failures).await?;
         }

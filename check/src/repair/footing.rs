@@ -79,11 +79,6 @@ impl Footing {
                 "the target is in {group}, which a member leaves when it cannot apply a write. Check the other members: if \
                  all have the same damage, add --repair-binlog on; if this one alone, --repair-binlog off"
             ));
-        } else if self.has_followers && logged.is_none() && !self.script.local.is_empty() {
-            return refuse(
-                "the target may have replicas, and one that lacks the damage would stop on a logged repair. Check them: \
-                 if all have the same damage, add --repair-binlog on; if the target alone, --repair-binlog off",
-            );
         }
         let unlogged = logged.map_or(self.replicates || self.backflow == Backflow::Yes, |logged| !logged);
         match &self.unfenced {
@@ -100,6 +95,10 @@ impl Footing {
                     "the source replicates from a server that the target may feed. If it does: {SWAP}. If not, add --fence none"
                 ))
             }
+            _ if self.has_followers && logged.is_none() && !unlogged && !self.script.local.is_empty() => refuse(
+                "the target may have replicas, and one that lacks the damage would stop on a logged repair. Check them: \
+                 if all have the same damage, add --repair-binlog on; if the target alone, --repair-binlog off",
+            ),
             _ => Ok(unlogged),
         }
     }

@@ -37,7 +37,8 @@ impl Evidence {
         longest
     }
 
-    /// Makes the records that have yet to settle unequal to any later ones, for a reading that does not wait.
+    /// Makes the records that have yet to settle unequal to any later ones, for a reading that does not wait. It is
+    /// called only on evidence that is kept as the earlier one, and no server gives this text as a time.
     pub(crate) fn distrust_unsettled(&mut self) {
         for databases in self.servers.iter_mut().flatten().filter_map(|books| books.tables.as_mut()) {
             for record in databases.values_mut().flat_map(|tables| tables.values_mut()) {
@@ -72,6 +73,7 @@ impl Evidence {
     }
 }
 
+/// The outer error is a lost connection. The inner one says why a server that answers does not tell.
 async fn ask(server: &dyn Database, views: Vec<&View>) -> Result<Result<Bookkeeping, String>> {
     let logged = views.into_iter().filter(|view| !view.table.unlogged);
     let tables: Vec<&TableName> = logged.map(|view| &view.table.name).collect();

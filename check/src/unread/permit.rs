@@ -22,8 +22,6 @@ pub enum Log {
     Read {
         /// It has a write to the table.
         has_write: bool,
-        /// It has this many DDL statements, on any table.
-        ddl_statements: u64,
     },
     /// The text says why it has not been read, and what to do about that.
     Unread(String),
@@ -54,7 +52,7 @@ impl Proofs<'_> {
         let target = self.side(1)?;
         for side in [&source, &target] {
             side.prove_nothing_lost()?;
-            side.prove_log_or_rest()?;
+            side.prove_log_read_or_idle()?;
         }
         target.prove_fed_by(&source)?;
         source.prove_explained(&[source.log])?;
@@ -112,7 +110,8 @@ impl Side<'_> {
         }
     }
 
-    fn prove_log_or_rest(&self) -> Result<(), String> {
+    /// Proves that the log has been read, or else that nothing has been written.
+    fn prove_log_read_or_idle(&self) -> Result<(), String> {
         let Log::Unread(why) = self.log else { return Ok(()) };
         let is_server_at_rest = self.now.write_mark.is_some() && self.now.write_mark == self.earlier.write_mark;
         // A server may forget a write, so only an update time that it still remembers proves anything.
@@ -155,28 +154,25 @@ impl Side<'_> {
         let Some(earlier) = self.earlier.table(self.table) else {
             return Err(format!("the {name} had no record of it when it was last read"));
         };
-        let mut is_write_logged = false;
-        let mut logged_ddl = 0;
-        for log in logs {
-            if let Log::Read { has_write, ddl_statements } = log {
-                is_write_logged |= has_write;
-                logged_ddl += ddl_statements;
-            }
-        }
+        let is_write_logged = logs.iter().any(|log| matches!(log, Log::Read { has_write: true }));
 
         let storage_ids = earlier.storage_id.as_ref().zip(now.storage_id.as_ref());
         if earlier.created != now.created || storage_ids.is_some_and(|(earlier, now)| earlier != now) {
             return Err(format!("it has been truncated or rebuilt on the {name}"));
         }
-        if storage_ids.is_none() && self.growth(|books| books.ddl_statements).is_none_or(|run| run > logged_ddl) {
+        // The count does not tell which statements it has counted, so no logged DDL can be set against it.
+        if storage_ids.is_none() && self.growth(|books| books.ddl_statements) != Some(0) {
             return Err(format!(
-                "the {name} has run a TRUNCATE, ALTER or RENAME that its log lacks. Grant PROCESS, so that rowproof \
-                 can tell on which table"
+                "the {name} has run a TRUNCATE, ALTER or RENAME, and InnoDB's id for this table is not known. Grant \
+                 PROCESS, which shows the id of each table whose name is in ASCII"
             ));
         }
         let is_forgotten = self.has_restarted() && now.updated.is_none();
         if earlier.updated != now.updated && !is_forgotten && !is_write_logged {
-            return Err(format!("its update time on the {name} has moved, and no log has the write"));
+            return Err(match now.updated {
+                Some(_) => format!("its update time on the {name} has moved, and no log has the write"),
+                None => format!("the {name} has forgotten its update time. Raise table_definition_cache there"),
+            });
         }
         Ok(())
     }

@@ -27,8 +27,8 @@ GRANT CREATE, DROP, INSERT, UPDATE, CREATE VIEW ON `__tencentdb__`.* TO `rowproo
 /*!80014 GRANT SESSION_VARIABLES_ADMIN ON *.* TO `rowproof`@`%` */;
 /*M!100502 GRANT BINLOG ADMIN ON *.* TO `rowproof`@`%` */;
 
--- Both servers, optional: InnoDB's table ids, so that DDL which a binlog lacks costs a reading of one table, not of all.
--- GRANT PROCESS ON *.* TO `rowproof`@`%`;
+-- Both servers, optional: InnoDB's table ids. Without them, the gate and --since read every table again after an ALTER.
+GRANT PROCESS ON *.* TO `rowproof`@`%`;
 
 -- Every server, for --replicas and `repair --via source` only. MySQL takes REPLICATION SLAVE for REPLICATION MASTER ADMIN.
 -- GRANT PROCESS, REPLICATION MASTER ADMIN ON *.* TO `rowproof`@`%`;

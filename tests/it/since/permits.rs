@@ -76,6 +76,8 @@ async fn a_truncate_that_the_binlog_filters_out() {
     let sidecar = passing(&root, &[]).await;
     pair.source.run("USE mysql; TRUNCATE shop.t").await;
     assert_note(&assert_both_fail(&root, &sidecar, &[], "shop.t").await, "truncated or rebuilt on the source");
+    // A statement that is logged does not stand in for the one that is not.
+    pair.source.run("CREATE TABLE shop.unrelated (id INT PRIMARY KEY)").await;
     assert_note(&since(&few, &[]).await.exits(1), "Grant PROCESS");
 }
 
