@@ -1,4 +1,5 @@
-//! With no fence, a row is repaired once it has been still for `--max-lag`. The log can show that it already has been.
+//! With no fence, a difference counts once its row has been still for `--max-lag`. The log can show that it already has
+//! been. This only saves time: `permit` decides whether the row may then be written.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -21,9 +22,9 @@ type Newest = HashMap<TableName, (Position, Option<Key>)>;
 
 /// Spares the tables to which nothing is on its way the wait. If that cannot be told, they wait.
 pub async fn skip_idle_waits(session: &Session, jobs: &[Job]) {
-    if session.context.fence == "none" {
+    if session.context.fence == "none" && session.settings.rechecks > 0 {
         let max_lag = session.settings.max_lag;
-        tracing::info!("with no fence, a row is repaired once it has been still for {max_lag:?} (--max-lag)");
+        tracing::info!("with no fence, a difference counts once its row has been still for {max_lag:?} (--max-lag)");
     }
     if let Ok(Err(error)) = tokio::time::timeout(session.settings.max_lag, credit_idle(session, jobs)).await {
         tracing::info!(%error, "the source's recent writes are not known, so the repair waits for --max-lag");
