@@ -150,6 +150,11 @@ impl Value {
         }
     }
 
+    /// Whether it is a document with a member of a type that no statement can write.
+    pub fn is_unwritable(&self) -> bool {
+        matches!(self, Self::TypedJson(json) if json.literal.is_none())
+    }
+
     /// As reports show it.
     pub fn shown(&self) -> Option<String> {
         (*self != Self::Null).then(|| self.to_string())

@@ -71,7 +71,10 @@ impl Prover {
         has_new_tables: bool,
     ) -> Result<()> {
         // With no log from the source, every round owes every row anyway.
-        let Some(point) = mark.point.as_ref().filter(|_| session.context.reads_log) else { return Ok(()) };
+        if !session.context.reads_log {
+            return Ok(());
+        }
+        let Some(point) = &mark.point else { return Ok(()) };
         let is_for_gate = asked.is_some() && asked != self.answered;
         // With no log from the target, any write there costs a sweep, which only a gate is worth.
         let is_routine = session.listener.is_ok() && (has_new_tables || self.due <= Some(Instant::now()));

@@ -40,8 +40,7 @@ impl<'a> Inverter<'a> {
         let written: Vec<usize> = diff.changed_fields().map(|(at, ..)| self.view.fields[at].column).collect();
         for row in before.iter().filter(|row| holds(row, diff, diff.target.as_deref())) {
             for (at, value) in row.values.iter().enumerate() {
-                let is_unwritable = matches!(value, Value::TypedJson(json) if json.literal.is_none());
-                if is_unwritable && (is_taken_out || written.contains(&self.wide.fields[at].column)) {
+                if value.is_unwritable() && (is_taken_out || written.contains(&self.wide.fields[at].column)) {
                     return refusal(self.wide.column(at));
                 }
             }

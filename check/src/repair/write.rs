@@ -37,7 +37,9 @@ impl Writes<'_> {
 
     /// With `is_trial`, nothing is committed.
     pub async fn in_transaction(&mut self, plan: &Plan, groups: &[Group], is_trial: bool) -> Result<End> {
-        let (session, table, keys) = (self.session.clone(), &plan.target.table, Group::keys(groups));
+        let session = self.session.clone();
+        let table = &plan.target.table;
+        let keys = Group::keys(groups);
         let (inverter, abridger) = (Inverter::new(&plan.target, &session.speller), abridger(&session, plan));
         let (wide, abridger) = (&inverter.wide, abridger.as_ref());
         let is_rehearsed = table.hides_triggers || !table.triggers.is_empty();

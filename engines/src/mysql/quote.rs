@@ -25,7 +25,7 @@ pub fn stored(codec: &Codec, value: &Value) -> String {
         Value::Text(string) => text(string),
         Value::Json(json) if codec.base == Base::Json => super::json_literal::literal(json.text()),
         Value::Json(json) => text(json.text()),
-        // `Storage::can_hold` refuses a document that has no literal, and the server refuses this.
+        // No permit has a document that `is_unwritable`, and the server refuses this.
         Value::TypedJson(json) => json.literal.clone().unwrap_or_else(|| "<no literal>".into()),
         // An index on a BIT column is searched by number.
         Value::Bytes(raw) if codec.base == Base::Bit && raw.len() <= size_of::<u64>() => {

@@ -34,9 +34,6 @@ impl Storage for MySqlStorage {
         let codec = &self.codecs[field];
         match &codec.field.leniency.native(&codec.column, value) {
             Value::Null => codec.column.nullable,
-            Value::TypedJson(json) => json.literal.is_some(),
-            // It was read from such a column.
-            _ if codec.field.is_verbatim => true,
             Value::Int(_) if codec.has_numbers() => true,
             // Without an empty label, an ENUM would store its error value.
             Value::Text(label) if label.is_empty() && codec.has_numbers() => codec.base.has_lookalikes(),

@@ -134,7 +134,8 @@ async fn write(
         ended = repair_tables(&mut repairer, fresh, notes) => ended,
         () = stop => Err(anyhow!("stopped by a signal")),
     };
-    let (changed, path) = (repairer.changed(), undo.finish());
+    let changed = repairer.changed();
+    let path = undo.finish();
     ended.with_context(|| format!("the repair stopped; {} undoes what it did", path.display()))?;
     notes.notes.push(format!(
         "{changed} rows were {done}, and {} undoes that. This report is the check that followed",

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use comparator::Claims;
 use engines::{Dialect, Storage};
-use proto::{Column, DiffKind, Field, Kind, Plan, RowDiff, Trigger, Value, View};
+use proto::{Column, DiffKind, Field, Kind, Plan, RowDiff, Trigger, Value};
 
 pub const NEEDS_SERVERS: &str = "only the servers can prove that it is safe to write, and they do not answer. Give \
                                  --source and --target, with their passwords";
@@ -13,8 +13,6 @@ pub struct RowProofs<'a> {
     pub plan: &'a Plan,
     source: Box<dyn Storage>,
     target: Box<dyn Storage>,
-    /// The target's columns, for values that have been read as the source stores them.
-    verbatim_target: Box<dyn Storage>,
     is_same_engine: bool,
     dialect: &'static dyn Dialect,
     /// The operator has said that the target holds rows from elsewhere.
@@ -28,12 +26,10 @@ pub struct RowProofs<'a> {
 impl<'a> RowProofs<'a> {
     pub fn new(plan: &'a Plan, [source, target]: [&'static dyn Dialect; 2], ignores_extra: bool) -> Self {
         let view = &plan.target;
-        let fields = view.fields.iter().map(|field| Field { is_verbatim: true, ..field.clone() }).collect();
         Self {
             plan,
             source: source.storage(&plan.source),
             target: target.storage(view),
-            verbatim_target: target.storage(&View { fields, ..View::clone(view) }),
             is_same_engine: source.engine() == target.engine(),
             dialect: target,
             ignores_extra,
@@ -136,9 +132,7 @@ impl<'a> RowProofs<'a> {
 
     /// The proof that a row lacks whose `exact` values have been read.
     pub fn lacking_exact_value(&self, diff: &RowDiff) -> Option<String> {
-        let (field, _) = diff.exact.iter().find(|(field, value)| {
-            matches!(value, Value::TypedJson(_)) && !self.verbatim_target.can_hold(*field, value)
-        })?;
+        let (field, _) = diff.exact.iter().find(|(_, value)| value.is_unwritable())?;
         Some(format!(
             "a document in column {} has a member of a type that no statement can write. Copy the row by hand",
             self.plan.target.column(*field).name

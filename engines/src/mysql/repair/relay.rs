@@ -127,8 +127,7 @@ impl Relay for StatementRelay {
             if row.is_some() != step.diff().source.is_some() {
                 return Ok(false);
             }
-            let is_unwritable = |value: &Value| matches!(value, Value::TypedJson(json) if json.literal.is_none());
-            if row.is_some_and(|row| row.values.iter().any(is_unwritable)) {
+            if row.is_some_and(|row| row.values.iter().any(Value::is_unwritable)) {
                 let why = "a document has a member of a type that no statement can write. Copy the row by hand";
                 return Err(ErrorKind::Query.because(why));
             }
